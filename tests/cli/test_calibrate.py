@@ -34,7 +34,7 @@ def test_each_spectrum_is_centered_on_the_new_camera(
         [np.linalg.norm(model.embed(paths, name).mean(0)) for name, paths in files.items()] for model in (old, new)
     )
     assert max(after) < 0.1 < before[0] and old.impostor_distributions and not new.impostor_distributions
-    assert new.training_data == old.training_data != []
+    assert new.training_data[:-1] == old.training_data != [] and new.training_data[-1].purpose == "means"
 
 
 def test_thresholds_come_from_held_out_subjects_only(trained, faces, own_faces, command, tmp_path):

@@ -23,7 +23,7 @@ from crossface.recognition.camera_features import Features, compute_camera_featu
 from crossface.recognition.model import Model, Templates
 from crossface.recognition.model_file import FILE_NAME, load_model, save_model
 from crossface.recognition.thresholds import Threshold, fit_impostor_distributions, select_calibration_rows
-from crossface.recognition.training_data import find_training_rows
+from crossface.recognition.training_data import TrainingRecord, find_training_rows, hash_crop_batch, record_mean_data
 from crossface.runs.directory import CONFIG_FILE, get_run_directory, read_config
 
 log = logging.getLogger(__name__)
@@ -59,6 +59,8 @@ def calibrate_model(
 ) -> CalibrationResult:
     """Write a calibrated copy of a model. The original's thresholds are not copied.
 
+    The copy records the images and subjects of its means, so that it is never evaluated on them.
+
     Args:
         weights: A run directory or a model file.
         selection: The new camera's images. Paths provide labels only if `selection.name_by` or `selection.subject`
@@ -78,11 +80,11 @@ def calibrate_model(
     model_file = output_path if output_path.suffix == ".safetensors" else output_path / FILE_NAME
     if model_file.exists():
         raise CrossfaceError(f"{model_file} exists, and galleries or results may depend on it. Give --out a new path.")
-    table = _build_calibration_table(selection)
+    table, all_files = _build_calibration_table(selection)
     model = load_model(weights, device)
     labeled_rows = select_calibration_rows(_select_held_out_rows(table, model, weights))
     reader = FaceReader(model, reader_options, pool_frames=False)
-    means = {} if keep_statistics else _compute_means(reader, table)
+    means, records = ({}, []) if keep_statistics else _fit_means(reader, _select_mean_rows(table), all_files)
     if means:
         reader.model = model = model.recenter(means)
     model.camera, model.impostor_distributions = reader.camera, []
@@ -90,40 +92,48 @@ def calibrate_model(
         model.impostor_distributions = fit_impostor_distributions(*_embed_held_out_rows(reader, labeled_rows))
     if keep_statistics and not model.impostor_distributions:
         raise CrossfaceError(
-            "--keep-statistics needs two or more labeled subjects that the model was not trained on. "
-            "Give images of other subjects, with a manifest or --name-by."
+            "--keep-statistics needs two or more labeled subjects that the model was not trained on, and that did not "
+            "give its means. Give images of other subjects, with a manifest or --name-by."
         )
+    model.training_data = [*model.training_data, *records]
     save_model(model, model_file)
     probe_spectra = sorted(set(table["spectrum"]) - {VISIBLE}) or [VISIBLE]
     thresholds = {spectrum: model.threshold(probe=spectrum) for spectrum in probe_spectra}
     return CalibrationResult(model_file, list(means), thresholds, reader.failure_count)
 
 
-def _build_calibration_table(selection: ImageSelection) -> pd.DataFrame:
+def _build_calibration_table(selection: ImageSelection) -> tuple[pd.DataFrame, pd.Series]:
+    """Return the rows to calibrate on, and the files of all selected rows."""
     table = build_image_table(selection)
     if not selection.name_by:
         table["subject"] = table["subject"].mask(table["named_by"].isin(["folder", "file"]), "")
     if selection.split == "test":
-        return table
+        return table, table["file"]
     if (is_test := table["split"] == "test").all():
         raise CrossfaceError(
             f"All {len(table):,} rows have split=test. Add --split test if you report no metric on them."
         )
-    return table[~is_test]
+    return table[~is_test], table["file"]
+
+
+def _select_mean_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Exclude the `val` rows if the others suffice, so that their subjects stay held out."""
+    rows = table[table["split"] != "val"]
+    subject_counts = _fill_missing_subjects(rows).groupby(rows["spectrum"]).agg(["size", "nunique"])
+    is_sufficient = subject_counts.reindex(table["spectrum"].unique()) >= [MIN_IMAGE_COUNT, MIN_SUBJECT_COUNT]
+    return rows if is_sufficient.all(axis=None) else table
 
 
 def _select_held_out_rows(table: pd.DataFrame, model: Model, weights: Path) -> pd.DataFrame:
-    """Exclude the training subjects, whose impostor scores are too low to fit a threshold. Prefer `val` rows."""
-    if model.training_data:
-        is_training = find_training_rows(model.training_data, table)
-        if root := _find_training_root(weights):
-            is_in_root = _is_in_directory(table["file"], root)
+    """Exclude the subjects that `model` was fitted to, whose impostor scores are too low. Prefer `val` rows."""
+    is_training = find_training_rows(model.training_data, table)
+    if root := _find_training_root(weights):
+        is_in_root = _is_in_directory(table["file"], root)
+        if any(record.purpose == "training" for record in model.training_data):
             table_hash = get_training_table_hash(weights, root)
             is_training[is_in_root] |= find_training_rows(model.training_data, table[is_in_root], table_hash=table_hash)
-    elif root := _find_training_root(weights):  # format 4 and earlier
-        is_training = _is_in_directory(table["file"], root) & (table["split"] == "train").to_numpy()
-    else:
-        is_training = np.zeros(len(table), bool)
+        else:  # format 4 and earlier
+            is_training |= is_in_root & (table["split"] == "train").to_numpy()
     rows = _drop_training_subjects(table, is_training)
     return rows[is_validation] if (is_validation := rows["split"] == "val").any() else rows
 
@@ -142,7 +152,10 @@ def _is_in_directory(files: pd.Series, directory: Path) -> NDArray[np.bool_]:
 def _drop_training_subjects(table: pd.DataFrame, is_training: NDArray[np.bool_]) -> pd.DataFrame:
     subjects = sorted(set(table["subject"][is_training]) - {""})
     if subjects:
-        log.info("Thresholds exclude the model's training subjects: %s.", format_examples(subjects))
+        log.info(
+            "Thresholds exclude the subjects that the model was trained on or that gave its means: %s.",
+            format_examples(subjects),
+        )
     return table[~is_training & ~table["subject"].isin(subjects)]
 
 
@@ -171,15 +184,18 @@ class _ChunkCrops:
         return self.crops[rows]
 
 
-def _compute_means(reader: FaceReader, table: pd.DataFrame) -> dict[str, torch.Tensor]:
-    """Return each spectrum's mean uncentered embedding, with an equal weight for every subject."""
+def _fit_means(
+    reader: FaceReader, table: pd.DataFrame, all_files: pd.Series
+) -> tuple[dict[str, torch.Tensor], list[TrainingRecord]]:
+    """Return each spectrum's mean uncentered embedding, with an equal weight for every subject, and their record."""
     if not any(map(is_video, table["file"])):  # otherwise the frames and subjects are not yet known
         _check_sample_size(table)
     subjects = _fill_missing_subjects(table)
     weights = 1 / subjects.groupby([table["spectrum"], subjects]).transform("size")
     sums: dict[str, Any] = defaultdict(float)
-    face_tables = []
+    face_tables, crop_hashes = [], []
     for chunk in reader.iter_chunks(table, "Measuring"):
+        crop_hashes.append(hash_crop_batch(chunk.crops))
         frame_counts = chunk.faces.groupby([chunk.faces.index, "clip_index"])["file"].transform("size").to_numpy()
         face_weights = weights[chunk.faces.index].to_numpy() / frame_counts
         face_tables.append(chunk.faces.assign(weight=face_weights))
@@ -188,7 +204,8 @@ def _compute_means(reader: FaceReader, table: pd.DataFrame) -> dict[str, torch.T
             sums[spectrum] += batch_weights @ reader.model.embed_uncentered(chunk.crops[batch], spectrum).double()
     _check_sample_size(faces := pd.concat(face_tables, ignore_index=True))
     weight_sums = faces.groupby("spectrum")["weight"].sum()
-    return {spectrum: (total / weight_sums[spectrum]).float() for spectrum, total in sorted(sums.items())}
+    means = {spectrum: (total / weight_sums[spectrum]).float() for spectrum, total in sorted(sums.items())}
+    return means, [record_mean_data(faces, np.concatenate(crop_hashes), all_files[~all_files.isin(faces["file"])])]
 
 
 def _fill_missing_subjects(table: pd.DataFrame) -> pd.Series:

@@ -1,8 +1,8 @@
-"""Refusing to score a model on the images or subjects that it was trained on."""
+"""Refusing to score a model on the images or subjects that it was trained on, or that gave its means."""
 
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from crossface.data import Dataset
@@ -14,32 +14,39 @@ from crossface.recognition.training_data import find_training_rows
 from crossface.runs.directory import CONFIG_FILE, get_run_directory, read_config
 
 MAX_OTHER_FILE_COUNT = 256  # unscored images that are read to recognize the dataset
+# By `TrainingRecord.purpose`: what the model did with the data, and the remedy.
+MESSAGES = {
+    "training": ("was trained on", "Move them to the train split, or leave them out."),
+    "means": ("had its means calibrated on", "Leave them out, or calibrate the original model on other subjects."),
+}
 
 
 def reject_training_overlap(model: Model, run: Path, dataset: Dataset, rows: Rows) -> None:
-    """Check that no image or subject among the `rows` of `dataset` trained `model`, which was loaded from `run`.
+    """Check that `model`, which was loaded from `run`, was fitted to no image or subject among the `rows` of `dataset`.
 
     Raises:
-        CrossfaceError: One did. The message names the subjects.
+        CrossfaceError: One trained it, or gave its means. The message names the subjects.
     """
     if not model.training_data or not len(rows):
         return
     table, other_paths = dataset.table.iloc[rows], dataset.table["path"].drop(index=pd.Index(rows))
     other_paths = other_paths.iloc[:: len(other_paths) // MAX_OTHER_FILE_COUNT + 1]
-    is_training = find_training_rows(
-        model.training_data,
-        table.assign(file=dataset.resolve_paths(table["path"])),
+    find_rows = partial(
+        find_training_rows,
+        table=table.assign(file=dataset.resolve_paths(table["path"])),
         other_files=dataset.resolve_paths(other_paths),
         crops=cache_crops(dataset, rows, model.crop),
         table_hash=get_training_table_hash(run, dataset.root),
     )
-    if np.any(is_training):
-        overlap: pd.DataFrame = table[is_training]
-        raise CrossfaceError(
-            f"The model of {run} was trained on these {' and '.join(overlap['split'].unique())} subjects or their "
-            f"images, so its scores on them would be too high: {format_examples(overlap['subject'].unique())}. "
-            "Move them to the train split, or leave them out. If they are other people, give them other subject ids."
-        )
+    if not find_rows(model.training_data).any():
+        return
+    for purpose, (usage, remedy) in MESSAGES.items():
+        if len(overlap := table[find_rows([record for record in model.training_data if record.purpose == purpose])]):
+            raise CrossfaceError(
+                f"The model of {run} {usage} these {' and '.join(overlap['split'].unique())} subjects or their "
+                f"images, so its scores on them would be too high: {format_examples(overlap['subject'].unique())}. "
+                f"{remedy} If they are other people, give them other subject ids."
+            )
 
 
 def get_training_table_hash(run: Path, root: Path) -> str | None:

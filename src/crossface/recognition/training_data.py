@@ -1,4 +1,4 @@
-"""Hashes by which a model recognizes its training images and subjects. They reveal no name and no face.
+"""Hashes by which a model recognizes the images and subjects that it was fitted to. They reveal no name and no face.
 
 A subject id means something only within its dataset, so ids are hashed with a key of that dataset. The key is stored
 only masked with a hash of each image: whoever holds one of the dataset's images can recover it, and nobody else.
@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -25,15 +25,17 @@ FILE_BLOCK_BYTES = 2**14
 BATCH_SIZE = 256
 
 Hashes = NDArray[np.uint64]  # (images, 2): a tag that identifies the image, and a mask for the dataset's key
+Purpose = Literal["training", "means"]
 
 
 class TrainingRecord(ConfigModel):
-    """One dataset that a model was trained on.
+    """One dataset that a model was trained on, or to which calibration fitted its means.
 
     Attributes:
         training_images: (tag, masked key) pairs of the training images' files and crops.
         other_images: The same for the files of the held-out images, which only identify the dataset.
         subjects: The keyed hash of each training subject's id.
+        purpose: What was fitted to the training images: the whole model, or only its means.
     """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -41,6 +43,7 @@ class TrainingRecord(ConfigModel):
     training_images: bytes
     other_images: bytes
     subjects: bytes
+    purpose: Purpose = "training"
 
 
 def record_training_data(dataset: Dataset, crops: Crops, training_rows: Rows | None = None) -> TrainingRecord:
@@ -53,13 +56,20 @@ def record_training_data(dataset: Dataset, crops: Crops, training_rows: Rows | N
     is_training = (table["split"] == "train").to_numpy()
     file_hashes = _hash_files(dataset.resolve_paths(table["path"]))
     training_hashes = np.r_[file_hashes[is_training], _hash_crops(crops, np.intersect1d(crops.rows, rows[is_training]))]
-    subjects = table["subject"][is_training & (table["subject"] != "")].unique()
-    key_mask = np.array([0, key], HASH_DTYPE)
-    return TrainingRecord(
-        training_images=np.unique(training_hashes ^ key_mask, axis=0).tobytes(),
-        other_images=np.unique(file_hashes[~is_training] ^ key_mask, axis=0).tobytes(),
-        subjects=np.sort(_hash_subjects(subjects, key)).tobytes(),
-    )
+    return _build_record(training_hashes, file_hashes[~is_training], table["subject"][is_training], key, "training")
+
+
+def record_mean_data(faces: pd.DataFrame, crop_hashes: Hashes, other_files: Iterable[str]) -> TrainingRecord:
+    """Return the record of the images to which a model's means were fitted.
+
+    Args:
+        faces: The images, with `file` and `subject` ("" for none).
+        crop_hashes: `hash_crop_batch` of their crops.
+        other_files: The unused files of the same dataset, by which it may be recognized.
+    """
+    hashes = np.r_[_hash_files(faces["file"]), crop_hashes]
+    key = _derive_key(hashlib.sha256(hashes.tobytes()).hexdigest())
+    return _build_record(hashes, _hash_files(other_files), faces["subject"], key, "means")
 
 
 def find_training_rows(
@@ -104,6 +114,21 @@ def find_training_rows(
     return is_training | table["subject"].isin(set(table["subject"][is_training]) - {""}).to_numpy()
 
 
+def hash_crop_batch(crops: NDArray[np.uint8]) -> Hashes:
+    """Return the (images, 2) hashes of (images, height, width, 3) `crops`."""
+    return _load_hashes(b"".join(map(_compute_hash, np.ascontiguousarray(crops)))).reshape(-1, 2)
+
+
+def _build_record(used: Hashes, unused: Hashes, subjects: pd.Series, key: int, purpose: Purpose) -> TrainingRecord:
+    key_mask = np.array([0, key], HASH_DTYPE)
+    return TrainingRecord(
+        training_images=np.unique(used ^ key_mask, axis=0).tobytes(),
+        other_images=np.unique(unused ^ key_mask, axis=0).tobytes(),
+        subjects=np.sort(_hash_subjects(subjects[subjects != ""].unique(), key)).tobytes(),
+        purpose=purpose,
+    )
+
+
 def _compute_hash(data: Any) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
@@ -121,12 +146,9 @@ def _hash_subjects(subjects: Iterable[str], key: int) -> NDArray[np.uint64]:
 
 
 def _hash_crops(crops: Crops, rows: Rows) -> Hashes:
-    def hash_batch(batch: Rows) -> bytes:
-        return b"".join(map(_compute_hash, crops[batch]))
-
+    batches = np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
     with ThreadPoolExecutor() as pool:
-        batches = pool.map(hash_batch, np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE)))
-        return _load_hashes(b"".join(batches)).reshape(-1, 2)
+        return np.concatenate(list(pool.map(lambda batch: hash_crop_batch(crops[batch]), batches)))
 
 
 def _hash_files(files: Iterable[str]) -> Hashes:
