@@ -15,6 +15,7 @@ from crossface.data.readers.sftl54 import read_sftl54
 from crossface.data.samples import BOX, LANDMARKS
 
 SPLITS = {"train": range(1, 7), "val": [101, 102], "test": [111, 112, 113]}
+NOSTRIL_OFFSET = np.array([-1, 3])
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,8 @@ def copies(tmp_path_factory, draw, save_image):
                 "face": [[60, 62], [4, 2]],
                 "left_eye": right + eye_offsets,
                 "right_eye": left + eye_offsets,
-                "nose_tip": [nose],
+                "nose_bridge": np.linspace((left + right) / 2, nose, 4),
+                "nose_tip": nose + NOSTRIL_OFFSET + eye_offsets,
             }
             shapes |= {"lip_p1": [mouth[0]], "lip_p2": [np.mean(mouth, 0)], "lip_p3": [mouth[1]], "chin": [[0, 0]]}
             shapes = {label: np.array(value).tolist() for label, value in shapes.items()}
@@ -88,6 +90,12 @@ def test_each_copy_gives_trial_1_against_trial_2(read_dataset, copies, caplog, c
     assert table[BOX].drop_duplicates().to_numpy().tolist() == [[4, 2, 60, 62]]
 
 
+def test_a_stored_config_without_nose_label_keeps_its_landmarks(read_dataset, copies):
+    root, nose = copies[0] / "own", ["nose_x", "nose_y"]
+    expected = read_dataset("sftl54", root).table[nose] + NOSTRIL_OFFSET
+    np.testing.assert_allclose(read_sftl54(root).table[nose], expected, atol=1e-4)
+
+
 def test_pose_groups_are_scored_against_the_frontal_gallery(read_dataset, create_empty_files, tmp_path):
     for split, subjects in SPLITS.items():
         pairs = [
@@ -114,7 +122,7 @@ def test_pose_groups_are_scored_against_the_frontal_gallery(read_dataset, create
     assert dataset.get_protocols("val")[0].name == "all"
     assert set(table.groupby("clip").size()) == {9} and table["clip"].nunique() == 6 * 4 + 5 * 2
 
-    stored = read_sftl54(tmp_path)  # a stored config without the two keys
+    stored = read_sftl54(tmp_path)  # a stored config without the optional keys
     assert stored.compute_fingerprint() == dataset.compute_fingerprint()
     assert "clip" not in stored.table and [protocol.name for protocol in stored.protocols] == ["all", "all"]
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -41,14 +41,18 @@ GALLERY_POSITION = "1"
 PROBE_POSITIONS = {"frontal": ["1"], "tilted": ["2", "3"], "turned": ["4", "7"], "turned_tilted": ["5", "6", "8", "9"]}
 
 Shapes = dict[str, Any]  # the points of each label
+NoseLabel = Literal["nose_bridge", "nose_tip"]
 
 
 @register("reader", "sftl54")
 @validate_call
-def read_sftl54(root: Path | None, pose_protocols: bool = False, clips: bool = False) -> Dataset:
+def read_sftl54(
+    root: Path | None, pose_protocols: bool = False, clips: bool = False, nose_label: NoseLabel = "nose_tip"
+) -> Dataset:
     """Read SF-TL54. Held-out galleries are visible images of trial 1, and probes are thermal images of trial 2.
 
-    `conf/data/sftl54.yaml` describes the arguments.
+    `conf/data/sftl54.yaml` describes the arguments. The defaults here apply to a stored config that lacks a key, and
+    keep its sample table unchanged.
 
     Raises:
         CrossfaceError: If the download fails, the layout differs, or annotations are missing or corrupt.
@@ -71,7 +75,7 @@ def read_sftl54(root: Path | None, pose_protocols: bool = False, clips: bool = F
     published = compare_counts("SF-TL54", count_samples(table), PUBLISHED)
 
     directories = table["directory"][table["spectrum"] == THERMAL].unique()
-    annotations = dict(annotation for directory in directories for annotation in _read_annotations(root / directory))
+    annotations = dict(item for directory in directories for item in _read_annotations(root / directory, nose_label))
     table = table.join(
         pd.DataFrame(annotations.values(), index=list(annotations), columns=GEOMETRY, dtype=float), on="pair"
     )
@@ -107,7 +111,7 @@ def _download_archive(directory: Path) -> Path:
     return hub.download_file(REPOSITORY, ARCHIVE, hint, repo_type="dataset", local_dir=directory)
 
 
-def _read_annotations(directory: Path) -> Iterator[tuple[str, list[float]]]:
+def _read_annotations(directory: Path, nose_label: NoseLabel) -> Iterator[tuple[str, list[float]]]:
     """Yield each pair's name and geometry, from `labels.jsonl` (the Hub's copy) or `json/` (the authors' copy)."""
     if (file := directory / "labels.jsonl").is_file():
         lines = enumerate(tables.read_text(file).splitlines(), 1)
@@ -126,14 +130,14 @@ def _read_annotations(directory: Path) -> Iterator[tuple[str, list[float]]]:
             shapes = {shape["label"]: shape["points"] for shape in record["shapes"]} if name else record
             yield (
                 (name or record["image"]).replace("\\", "/").rpartition("/")[2].rpartition("_")[0],
-                _parse_shapes(shapes),
+                _parse_shapes(shapes, nose_label),
             )
         except ValueError, KeyError, TypeError, AttributeError:
             invalid_locations.append(location)
     report_error("Annotations are damaged, or have no `face` box", invalid_locations, "Unpack or download them again.")
 
 
-def _parse_shapes(shapes: Shapes) -> list[float]:
+def _parse_shapes(shapes: Shapes, nose_label: NoseLabel) -> list[float]:
     """Return the `GEOMETRY` values of `shapes`. Eyes and corners are sorted; landmarks need both eyes, else NaN."""
     points = {
         label: np.reshape(coordinates, (-1, 2)).astype(float)
@@ -146,8 +150,8 @@ def _parse_shapes(shapes: Shapes) -> list[float]:
     landmarks = np.full((len(LANDMARKS) // 2, 2), np.nan)
     if {"left_eye", "right_eye"} <= set(points):
         landmarks[:2] = sorted((points[eye].mean(axis=0) for eye in ("left_eye", "right_eye")), key=tuple)
-        if "nose_tip" in points:
-            landmarks[2] = points["nose_tip"].mean(axis=0)
+        if (nose := points.get(nose_label)) is not None:  # the bridge ends at the tip; `nose_tip` is the nostril line
+            landmarks[2] = nose[-1] if nose_label == "nose_bridge" else nose.mean(axis=0)
         lips = sorted(tuple(point) for label in points if label.startswith("lip") for point in points[label])
         if len(lips) > 1:
             landmarks[3:] = lips[0], lips[-1]
