@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from crossface import CrossfaceError
 from crossface.data import load_dataset
@@ -35,14 +35,19 @@ def write_manifest(directory, images, spectrum, geometry):
 
 
 def crop_in_python(directory, images, spectrum, geometry):
-    return np.concatenate(list(iter_crop_batches(images, spectrum, CONFIG, DEFAULT_CAMERA, 32, **geometry)))
+    batches = iter_crop_batches(images, spectrum, CONFIG, DEFAULT_CAMERA, 32, detect=False, **geometry)
+    return np.concatenate(list(batches))
 
 
-def crop_in_command(directory, images, spectrum, geometry):
+def read_chunk(directory, images, spectrum, geometry):
     write_manifest(directory, images, spectrum, geometry)
     reader = FaceReader(SimpleNamespace(crop=CONFIG, camera=DEFAULT_CAMERA), ReaderOptions())
     (chunk,) = reader.iter_chunks(build_image_table(ImageSelection([directory], cropped=True)), "")
-    if len(chunk.failures) == len(images):
+    return chunk
+
+
+def crop_in_command(directory, images, spectrum, geometry):
+    if len((chunk := read_chunk(directory, images, spectrum, geometry)).failures):
         raise CrossfaceError(" ".join(chunk.failures["error"]))
     return chunk.crops
 
@@ -111,7 +116,7 @@ def test_rotated_faces_are_rejected(crop_images, portraits, spectrum, angle, mes
 @pytest.mark.parametrize("angle", [90, 180])
 def test_one_rotated_face_is_rejected_alone(portraits, tmp_path, angle):
     first, *others = portraits["visible"][0]
-    crops = crop_in_command(tmp_path, [first.rotate(angle), *others], "visible", {})
+    crops = read_chunk(tmp_path, [first.rotate(angle), *others], "visible", {}).crops
     np.testing.assert_array_equal(crops, crop_in_python(None, others, "visible", {}))
 
 
@@ -122,10 +127,24 @@ def test_landmarks_align_an_upside_down_face(crop_images, portraits):
     assert np.abs(actual - expected).mean() < 1
 
 
-def test_landmarks_of_the_unrotated_images_are_rejected(crop_images, portraits):
+def test_a_run_rejects_landmarks_of_the_unrotated_images(portraits, tmp_path):
     images, landmarks = portraits["visible"]
     with pytest.raises(CrossfaceError, match="on its side"):
-        crop_images([image.rotate(90) for image in images], "visible", landmarks=landmarks)
+        crop_in_run(tmp_path, [image.rotate(90) for image in images], "visible", {"landmarks": landmarks})
+
+
+def test_a_result_does_not_depend_on_the_other_images(portraits, tmp_path):
+    upright = portraits["thermal"][0]
+    inverted = [image.rotate(180).filter(ImageFilter.GaussianBlur(index / 2)) for index, image in enumerate(upright)]
+
+    def find_refused(images):
+        return read_chunk(tmp_path, images, "thermal", {}).failures.index.tolist()
+
+    expected = [index for index, image in enumerate(inverted) if find_refused([image])]
+    assert 0 < len(expected) < len(inverted)
+    assert find_refused(inverted) == find_refused(inverted + upright * 2) == expected
+    accepted = [image for index, image in enumerate(inverted) if index not in expected] * 4
+    assert len(crop_in_python(None, accepted, "thermal", {})) == len(accepted)
 
 
 @SPECTRA

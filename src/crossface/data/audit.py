@@ -4,19 +4,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from crossface.data.alignment import CropConfig
 from crossface.data.clips import get_frame_indices
 from crossface.data.crops import Crops
 from crossface.data.duplicates import label_duplicates
-from crossface.data.face_checks import find_face_errors
+from crossface.data.face_checks import Face, find_shared_faults
 from crossface.data.frame_sampling import decode_sample_image
+from crossface.data.framing import find_detected_rows
 from crossface.data.problems import report_error, report_warning
 from crossface.data.samples import GEOMETRY, Dataset, Rows
 from crossface.data.spectra import is_cross_spectral
 from crossface.runtime.files import get_file_signature
 
-SAMPLE_SIZE = 32  # images of each split and spectrum that are checked as one batch
+SAMPLE_SIZE = 32  # images of each split and spectrum that stand for its camera
 
 
 def audit_dataset(dataset: Dataset, crops: Crops, config: CropConfig, uncropped_rows: Rows | None = None) -> None:
@@ -54,16 +56,15 @@ def audit_dataset(dataset: Dataset, crops: Crops, config: CropConfig, uncropped_
 def _report_shared_faults(sample: pd.DataFrame, dataset: Dataset, crops: Crops, config: CropConfig) -> None:
     """Report a fault that most rows of `sample`, from one split and spectrum, show too faintly to be rejected alone."""
     files, (split, spectrum) = sample["file"].tolist(), sample[["split", "spectrum"]].iloc[0]
-    errors = find_face_errors(
-        crops[np.asarray(sample.index)],
-        sample[GEOMETRY].to_numpy(float),
-        lambda index: decode_sample_image(Path(files[index]), get_frame_indices(sample)[index], spectrum),
-        spectrum,
-        config,
-        dataset.camera,
-    )
-    for description, hint in dict.fromkeys(error.args for error in errors.values()):
-        examples = [files[index] for index, error in errors.items() if error.args[0] == description]
+    geometry, rows = sample[GEOMETRY].to_numpy(float), np.asarray(sample.index)
+    faces = list(map(Face, geometry, crops[rows], find_detected_rows(sample), strict=True))
+    frame_indices = get_frame_indices(sample)
+
+    def read_image(index: int) -> Image.Image:
+        return decode_sample_image(Path(files[index]), frame_indices[index], spectrum)
+
+    for (description, hint), indices in find_shared_faults(faces, read_image, spectrum, config, dataset.camera).items():
+        examples = [files[index] for index in indices]
         report_error(f"{description}, in a sample of the {split} split's {spectrum} images", examples, hint)
 
 

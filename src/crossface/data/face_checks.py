@@ -1,11 +1,14 @@
 """Whether a crop holds a usable face, judged from its pixels.
 
-Each fault has a margin: the logits by which its explanation beats that of an upright, well-framed face. One image
-needs a wide margin to be rejected. A fault that most images of a batch share needs less, as their errors average out.
+Each fault has a margin: the logits by which its explanation beats that of an upright, well-framed face. An image is
+judged alone, and needs a wide margin to be rejected. A dataset's audit needs less for a fault that most of a camera's
+images share, as their errors average out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -23,7 +26,7 @@ from crossface.data.spectra import VISIBLE
 
 WINDOW = CropConfig(size=2 * WINDOW_SIDE, width=None, margin=WINDOW_MARGIN, grey=True)
 SURE_LOGIT = 1  # from here an output needs no other explanation, so an ordinary crop costs one pass of the network
-MIN_BATCH_SIZE = 4
+MIN_SAMPLE_SIZE = 4
 MIN_STRUCTURE_LEVELS, MIN_STRUCTURE_FRACTION = 0.5, 0.1
 MAX_FRAME_FACE_FRACTION, MAX_FRAME_WINDOW_COUNT, MIN_FRAME_LOGIT = 0.65, 12, 3
 
@@ -42,10 +45,21 @@ NO_FACE = (
     "Check that its box or landmarks are in pixels of this image, at this size, or leave it out. For a face that is "
     "there, give five landmarks, or train with data.check_faces=false.",
 )
-# By fault, the margin that rejects one image, and the median margin that rejects a large batch.
+# By fault, the margin that rejects one image, and the median margin that rejects a large sample.
 MARGINS = {BOX_FORMAT: (9, 3), SIDEWAYS: (7, 2), UPSIDE_DOWN: (8, 3), NO_FACE: (7, 3)}
 # Infrared faces have faint features, and their outline is almost the same upside down.
 INFRARED_MARGINS = MARGINS | {SIDEWAYS: (8, 2), UPSIDE_DOWN: (12, 4)}
+
+
+type Fault = tuple[str, str]
+
+
+class Face(NamedTuple):
+    """A face's (14,) `geometry`, its (height, width, 3) `crop`, and whether its box `is_detected` and not given."""
+
+    geometry: Floats
+    crop: NDArray[np.uint8]
+    is_detected: bool = False
 
 
 def extract_face(
@@ -54,84 +68,116 @@ def extract_face(
     config: CropConfig,
     geometry: Floats = NO_GEOMETRY,
     camera: Camera = DEFAULT_CAMERA,
+    is_detected: bool = False,
 ) -> NDArray[np.uint8]:
     """Return the (height, width, 3) crop of `crop_face`, whose arguments these are, if it holds a usable face.
 
     Raises:
-        ImageError: If `normalize_geometry` or `crop_face` does, or `find_face_errors` finds one for this image alone.
+        ImageError: If `normalize_geometry` or `crop_face` does, or `find_face_error` finds one.
     """
     geometry = np.array(normalize_geometry(geometry.tolist()))
-    crop = crop_face(image, spectrum, config, geometry, camera)
-    if errors := find_face_errors(crop[None], geometry[None], lambda _: image, spectrum, config, camera):
-        raise errors[0]
-    return crop
+    face = Face(geometry, crop_face(image, spectrum, config, geometry, camera), is_detected)
+    if error := find_face_error(face, image, spectrum, config, camera):
+        raise error
+    return face.crop
 
 
-def find_face_errors(
-    crops: NDArray[np.uint8],
-    geometry: Floats,
-    read_image: Callable[[int], Image.Image],
+def find_face_error(
+    face: Face, image: Image.Image, spectrum: str, config: CropConfig, camera: Camera
+) -> ImageError | None:
+    """Return an error if a crop is blank, rotated, a whole frame, cut by a box in another format, or not of a face.
+
+    Args:
+        face: A result of `crop_face`, with its geometry. With landmarks, only a blank crop is an error.
+        image: The image that it was cut from.
+        spectrum: The spectrum of `image`.
+        config: The config of the crop.
+        camera: Palette and polarity of a thermal image.
+    """
+    gray = _cut_window(face, config)
+    if not camera.check_faces:
+        return ImageError(*BLANK) if _is_blank(gray) else None
+    window = normalize_contrast(gray)
+    presence, framing = score_windows(window[None])[0, 0, 0]
+    if presence < SURE_LOGIT and _is_blank(gray):
+        return ImageError(*BLANK)
+    if not np.isnan(face.geometry[0]):
+        return None
+    if presence < -SURE_LOGIT and np.isnan(face.geometry).all():
+        with suppress(ImageError):
+            if has_small_face(convert_frame(image, spectrum, camera)):
+                return ImageError(*WHOLE_FRAME)
+    margins = _measure_presence_margins(window, presence)
+    margins |= _measure_box_margin(face, lambda: image, spectrum, config, camera, framing, max_framing=0)
+    for fault, (image_margin, _) in _get_margin_limits(spectrum).items():
+        if margins.get(fault, -np.inf) > image_margin:
+            return ImageError(*fault)
+    return None
+
+
+def find_shared_faults(
+    faces: Sequence[Face], read_image: Callable[[int], Image.Image], spectrum: str, config: CropConfig, camera: Camera
+) -> dict[Fault, list[int]]:
+    """Find the faults that most of a sample of one camera's `faces` share. These overrule landmarks.
+
+    The arguments are those of `find_face_error`, but `read_image` returns the image of the face at an index. It is
+    called only where a box is in doubt.
+
+    Returns:
+        By fault, the indices of the faces that do not clearly lack it.
+    """
+    if not camera.check_faces or len(faces) < MIN_SAMPLE_SIZE:
+        return {}
+    windows = np.array([normalize_contrast(_cut_window(face, config)) for face in faces])
+    logits = score_windows(windows)[:, 0, 0]
+    max_framing = np.inf if np.median(logits[:, FRAMING]) < 3 * SURE_LOGIT else 0
+    face_margins = [
+        _measure_presence_margins(window, presence)
+        | _measure_box_margin(face, partial(read_image, index), spectrum, config, camera, framing, max_framing)
+        for index, (face, window, (presence, framing)) in enumerate(zip(faces, windows, logits, strict=True))
+    ]
+    faults = {}
+    for fault, (image_margin, sample_margin) in _get_margin_limits(spectrum).items():
+        margins = np.array([item.get(fault, -np.inf) for item in face_margins])
+        if np.median(margins) > sample_margin + (image_margin - sample_margin) / np.sqrt(len(faces)):
+            faults[fault] = np.flatnonzero(margins > -sample_margin).tolist()
+    return faults
+
+
+def _get_margin_limits(spectrum: str) -> dict[Fault, tuple[int, int]]:
+    return MARGINS if spectrum == VISIBLE else INFRARED_MARGINS
+
+
+def _measure_presence_margins(window: NDArray[np.float32], presence: float) -> dict[Fault, float]:
+    """Return the margins of `NO_FACE` and of the likelier rotation, or none if the `presence` logit is sure."""
+    if presence >= SURE_LOGIT:
+        return {}
+    left, inverted, right = score_windows(np.array([np.rot90(window, turns) for turns in (1, 2, 3)]))[:, 0, 0, PRESENCE]
+    return {
+        UPSIDE_DOWN if inverted > max(left, right) else SIDEWAYS: _compute_margin(max(left, inverted, right), presence),
+        NO_FACE: -max(presence, left, inverted, right),
+    }
+
+
+def _measure_box_margin(
+    face: Face,
+    read_image: Callable[[], Image.Image],
     spectrum: str,
     config: CropConfig,
     camera: Camera,
-) -> dict[int, ImageError]:
-    """Find the crops that are blank, rotated, whole frames, cut by a box in another format, or not of a face.
-
-    Args:
-        crops: (images, height, width, 3) results of `crop_face`, at least one.
-        geometry: (images, 14) values that they were cut with.
-        read_image: Returns the image at an index. It is called only where a crop is in doubt.
-        spectrum: The spectrum of all the images.
-        config: The config of the crops.
-        camera: Palette and polarity of thermal images.
-
-    Returns:
-        The error of each unusable crop, by ascending index.
-    """
-    has_landmarks, has_geometry = ~np.isnan(geometry[:, 0]), ~np.isnan(geometry).all(axis=1)
-    grays = [
-        _cut_window(crop, config, config.margin if has else WINDOW_MARGIN)
-        for crop, has in zip(crops, has_geometry, strict=True)
-    ]
-    if not camera.check_faces:
-        return {index: ImageError(*BLANK) for index, gray in enumerate(grays) if _is_blank(gray)}
-    windows = np.array([normalize_contrast(gray) for gray in grays])
-    logits, faults = score_windows(windows)[:, 0, 0], {}
-    margins = {fault: np.full(len(crops), -np.inf) for fault in MARGINS}
-    for index in map(int, np.flatnonzero(logits[:, PRESENCE] < SURE_LOGIT)):
-        presence = logits[index, PRESENCE]
-        rotated_windows = np.array([np.rot90(windows[index], turns) for turns in (1, 2, 3)])
-        left, inverted, right = score_windows(rotated_windows)[:, 0, 0, PRESENCE]
-        if inverted > max(left, right):
-            margins[UPSIDE_DOWN][index] = _compute_margin(inverted, presence)
-        else:
-            margins[SIDEWAYS][index] = _compute_margin(max(left, right), presence)
-        margins[NO_FACE][index] = -max(presence, left, inverted, right)
-        if _is_blank(grays[index]):
-            faults[index] = BLANK
-        elif presence < 0 and not has_geometry[index]:
-            with suppress(ImageError):
-                if has_small_face(convert_frame(read_image(index), spectrum, camera)):
-                    faults[index] = WHOLE_FRAME
-    is_batch, framings = len(crops) >= MIN_BATCH_SIZE, logits[:, FRAMING]
-    are_all_doubtful = is_batch and np.median(framings) < 3 * SURE_LOGIT
-    for index in map(int, np.flatnonzero(has_geometry & ~has_landmarks & (are_all_doubtful | (framings < 0)))):
-        image, given = read_image(index), framings[index]
-        if config.margin < WINDOW_MARGIN:  # a tighter crop looks badly framed whatever its box
-            window = crop_face(image, spectrum, WINDOW, geometry[index], camera)
-            given = score_windows(normalize_contrast(window[..., 0])[None])[0, 0, 0, FRAMING]
-        if given >= 0 and not are_all_doubtful:
-            continue
-        framing = _score_other_box_formats(image, geometry[index, len(LANDMARKS) :], spectrum, camera)
-        margins[BOX_FORMAT][index] = _compute_margin(framing, given)
-
-    for fault, (image_margin, batch_margin) in (MARGINS if spectrum == VISIBLE else INFRARED_MARGINS).items():
-        is_faulty = (margins[fault] > image_margin) & ~has_landmarks  # only a batch can overrule landmarks
-        min_median = batch_margin + (image_margin - batch_margin) / np.sqrt(len(crops))
-        if is_batch and np.median(margins[fault]) > min_median:
-            is_faulty |= margins[fault] > -batch_margin  # only clear evidence exempts an image
-        faults = dict.fromkeys(np.flatnonzero(is_faulty).tolist(), fault) | faults
-    return {index: ImageError(*faults[index]) for index in sorted(faults)}
+    framing: float,
+    max_framing: float,
+) -> dict[Fault, float]:
+    """Return the margin of `BOX_FORMAT` for a face that a given box frames with a logit below `max_framing`."""
+    landmarks, box = np.split(face.geometry, [len(LANDMARKS)])
+    if face.is_detected or np.isnan(box).any() or not np.isnan(landmarks[0]) or framing >= max_framing:
+        return {}
+    image = read_image()
+    if config.margin < WINDOW_MARGIN:  # a tighter crop looks badly framed whatever its box
+        window = crop_face(image, spectrum, WINDOW, face.geometry, camera)
+        if (framing := score_windows(normalize_contrast(window[..., 0])[None])[0, 0, 0, FRAMING]) >= max_framing:
+            return {}
+    return {BOX_FORMAT: _compute_margin(_score_other_box_formats(image, box, spectrum, camera), framing)}
 
 
 def has_small_face(image: Image.Image) -> bool:
@@ -157,9 +203,10 @@ def _compute_margin(alternative: float, given: float) -> float:
     return float(min(alternative - given, 2 * alternative))
 
 
-def _cut_window(crop: NDArray[np.uint8], config: CropConfig, margin: float) -> NDArray[np.uint8]:
-    """Return `crop` in grayscale, square, and with at most `WINDOW_MARGIN` in place of `margin`."""
-    gray, padding = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY), (config.size - config.shape[1]) // 2
+def _cut_window(face: Face, config: CropConfig) -> NDArray[np.uint8]:
+    """Return the crop of `face` in grayscale, square, and with a margin of at most `WINDOW_MARGIN`."""
+    margin = WINDOW_MARGIN if np.isnan(face.geometry).all() else config.margin
+    gray, padding = cv2.cvtColor(face.crop, cv2.COLOR_RGB2GRAY), (config.size - config.shape[1]) // 2
     gray = cv2.copyMakeBorder(gray, 0, 0, padding, padding, cv2.BORDER_REPLICATE)
     border = max(round(config.size * (margin - WINDOW_MARGIN) / (1 + 2 * margin)), 0)
     return np.asarray(gray[border : gray.shape[0] - border, border : gray.shape[1] - border], np.uint8)

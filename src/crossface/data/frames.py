@@ -16,7 +16,7 @@ from PIL import Image
 from crossface.data import crops
 from crossface.data.alignment import NO_GEOMETRY, Floats, crop_face
 from crossface.data.detection import convert_frame, find_faces, get_detector_weights
-from crossface.data.face_checks import WINDOW, find_face_errors, has_small_face
+from crossface.data.face_checks import SURE_LOGIT, WINDOW, Face, find_face_error, has_small_face
 from crossface.data.face_scores import PRESENCE, normalize_contrast, score_windows
 from crossface.data.frame_sampling import decode_sample_image
 from crossface.data.images import ImageError
@@ -30,6 +30,7 @@ VERSION = 4  # increment whenever detection changes a frame's box or turn
 SAMPLE_SIZE = 7
 MIN_CROP_ASPECT, MAX_CROP_ASPECT = 1 / 1.2, 1.7  # height over width
 SENSOR_ASPECTS = (5 / 4, 4 / 3, 3 / 2)  # in portrait orientation
+MIN_PORTRAIT_FRAME_HEIGHT = 320  # smaller images of those aspect ratios, such as 96 x 128, are usual crops
 MIN_CROP_LOGIT = 6  # a head-and-shoulders frame scores less
 MANUAL_BOX_HINT = "To use one, give it a box in a manifest; `crossface check` writes one to start from."
 
@@ -100,20 +101,24 @@ def reject_whole_frames(dataset: Dataset) -> None:
 def are_whole_frames(files: Sequence[str]) -> bool:
     """Return whether most of a sample of `files`, the images of one camera, look like whole frames."""
     sample = files[:: math.ceil(len(files) / SAMPLE_SIZE) or 1]
-    return 2 * sum(map(_is_whole_frame, sample)) > len(sample)
+    return 2 * sum(map(_is_whole_frame_file, sample)) > len(sample)
 
 
-def _is_whole_frame(file: str) -> bool:
-    """A frame is wide or very tall, has a sensor's aspect ratio and is no clear crop, or shows a small face."""
+def is_whole_frame(image: Image.Image) -> bool:
+    """A frame is wide or very tall, has a sensor's shape and is no clear crop, or shows a small face."""
+    if not MIN_CROP_ASPECT <= (aspect := image.height / image.width) <= MAX_CROP_ASPECT:
+        return True
+    gray = convert_frame(image, NIR, DEFAULT_CAMERA)  # the luminance, as the palette may be unknown
+    presence = score_windows(normalize_contrast(np.asarray(gray))[None])[0, 0, 0, PRESENCE]
+    has_sensor_aspect = any(math.isclose(aspect, sensor, rel_tol=0.005) for sensor in SENSOR_ASPECTS)
+    if has_sensor_aspect and image.height >= MIN_PORTRAIT_FRAME_HEIGHT:
+        return bool(presence < MIN_CROP_LOGIT)
+    return bool(presence < -SURE_LOGIT) and has_small_face(gray)
+
+
+def _is_whole_frame_file(file: str) -> bool:
     with suppress(ImageError), warnings.catch_warnings(action="ignore"):  # `cache_crops` reports bad images
-        image = decode_sample_image(Path(file))
-        if not MIN_CROP_ASPECT <= (aspect := image.height / image.width) <= MAX_CROP_ASPECT:
-            return True
-        gray = convert_frame(image, NIR, DEFAULT_CAMERA)  # the luminance, as the palette may be unknown
-        presence = score_windows(normalize_contrast(np.asarray(gray))[None])[0, 0, 0, PRESENCE]
-        if any(math.isclose(aspect, sensor, rel_tol=0.005) for sensor in SENSOR_ASPECTS):
-            return bool(presence < MIN_CROP_LOGIT)
-        return bool(presence < 0) and has_small_face(gray)
+        return is_whole_frame(decode_sample_image(Path(file)))
     return False
 
 
@@ -129,6 +134,6 @@ def _detect_single_face(
     if len(faces) == 1:
         geometry = np.r_[NO_GEOMETRY[: len(LANDMARKS)], faces[0, :4]]
         crop = crop_face(image, spectrum, WINDOW, geometry, camera)
-        if find_face_errors(crop[None], geometry[None], lambda _: image, spectrum, WINDOW, camera):
+        if find_face_error(Face(geometry, crop, is_detected=True), image, spectrum, WINDOW, camera):
             faces = faces[:0]
     return np.r_[len(faces), faces[0] if len(faces) == 1 else np.full(5, np.nan)]

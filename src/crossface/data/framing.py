@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from crossface.data.alignment import MIN_INSIDE_FRACTION, Alignment, Floats, compute_box_inside_fraction
 from crossface.data.problems import report_error
@@ -76,6 +76,11 @@ def correct_dataset_boxes(dataset: Dataset, alignment: Alignment) -> Dataset:
     corrected = copy(dataset)  # `replace` would validate the table and build its protocols again
     corrected.table = dataset.table.drop(columns=BOX_TURN).assign(**dict(zip(BOX, boxes.T, strict=True)))
     return corrected
+
+
+def find_detected_rows(table: pd.DataFrame) -> NDArray[np.bool_]:
+    """Return the (rows,) mask of the rows of a sample `table` whose box is the detector's, and so has a turn."""
+    return table[BOX_TURN].notna().to_numpy() if BOX_TURN in table else np.zeros(len(table), bool)
 
 
 def parse_box_turns(table: pd.DataFrame) -> pd.DataFrame:

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict
@@ -15,8 +17,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageFile, ImageOps
 
-from crossface.data.alignment import CropConfig, Floats, crop_face
-from crossface.data.face_checks import find_face_errors
+from crossface.data.alignment import CropConfig, Floats
+from crossface.data.detection import get_detector_weights
+from crossface.data.face_extraction import extract_faces
+from crossface.data.frames import is_whole_frame
 from crossface.data.geometry import BOX_HINT, normalize_geometry
 from crossface.data.images import ImageError, add_error_context, convert_array, decode_image, normalize_pillow_image
 from crossface.data.intensity import Camera
@@ -32,14 +36,15 @@ ImageSources = ImageSource | Iterable[ImageSource]
 
 
 class DecodeOptions(TypedDict, total=False):
-    """Optional face geometry and thermal camera overrides. Without `boxes` or `landmarks`, images are face crops.
+    """Optional face geometry, face detection and thermal camera overrides.
 
     Attributes:
         boxes: (images, 4) corners in pixels: x1, y1, x2, y2.
         landmarks: (images, 5, 2) points in pixels, or (images, 2, 2) for the eyes.
         palette: As `data.palette`; that of the model's camera by default.
         black_hot: As `data.black_hot`; that of the model's camera by default.
-        detect: Whether videos are whole frames, whose faces are tracked. With None, their pixels decide.
+        detect: Whether to detect the face in each image or video that has no box or landmarks. With False it is a face
+            crop. With None, faces are detected in each one that looks like a whole frame.
         detector: YuNet's ONNX file for that; downloaded by default.
     """
 
@@ -150,48 +155,46 @@ def iter_crop_batches(
         landmarks: See `build_geometry`.
         palette: Overrides `camera.palette`.
         black_hot: Overrides `camera.black_hot`.
-        detect: Must not be true, as only a video's faces are detected.
-        detector: Unused; one of the `DecodeOptions` for videos.
+        detect: Whether to detect the face in an image without geometry. With None, if `is_whole_frame`.
+        detector: YuNet's ONNX file. With None, it is downloaded when an image first needs it.
 
     Returns:
         An iterator of (batch, height, width, 3) uint8 arrays, in the order of `images`.
 
     Raises:
-        CrossfaceError: If an argument is invalid or, during iteration, an image is unreadable or has no usable face.
+        CrossfaceError: If an argument is invalid or, during iteration, an image is unreadable, has no usable face,
+            or has several of which none dominates.
     """
     sources = list_images(images)
     spectrum, camera = parse_spectrum(spectrum), camera.apply_overrides(palette, black_hot)
     geometry = build_geometry(len(sources), boxes, landmarks)
     selected = list(range(len(sources)) if indices is None else indices)
-    if detect and selected:
-        raise CrossfaceError(f"detect=True is for videos, but images[{selected[0]}] is an image. Give it boxes=.")
+    weights_lock = threading.Lock()
 
-    def get_label(index: int) -> object:
-        return sources[index] if isinstance(sources[index], str | PathLike) else f"images[{index}]"
+    @cache
+    def get_weights() -> Path:
+        return get_detector_weights(Path(detector) if detector else None)
 
     def load_crop(index: int) -> NDArray[np.uint8]:
-        with add_error_context(get_label(index)):
-            return crop_face(read_image(sources[index], spectrum), spectrum, config, geometry[index], camera)
-
-    def load_batch(indices: list[int], pool: ThreadPoolExecutor) -> NDArray[np.uint8]:
-        crops = np.stack(list(pool.map(load_crop, indices)))
-        errors = find_face_errors(
-            crops,
-            geometry[indices],
-            lambda position: read_image(sources[indices[position]], spectrum),
-            spectrum,
-            config,
-            camera,
-        )
-        for position, error in errors.items():
-            with add_error_context(get_label(indices[position])):
-                raise error
-        return crops
+        label = sources[index] if isinstance(sources[index], str | PathLike) else f"images[{index}]"
+        with add_error_context(label):
+            image, weights = read_image(sources[index], spectrum), None
+            if np.isnan(geometry[index]).all() and (is_whole_frame(image) if detect is None else detect):
+                try:
+                    with weights_lock:
+                        weights = get_weights()
+                except CrossfaceError as error:
+                    cause = str(error).replace("data.detector", "detector")
+                    raise CrossfaceError(f"{label}: {cause} If the image is a face crop, add detect=False.") from error
+            (face,) = extract_faces(
+                image, spectrum, config, camera, geometry[index], weights, label=label, crop_option="detect=False"
+            )
+        return face.crop
 
     def iter_batches() -> Iterator[NDArray[np.uint8]]:
         with ThreadPoolExecutor(joblib.cpu_count()) as pool:
             for start in range(0, len(selected), batch_size):
-                yield load_batch(selected[start : start + batch_size], pool)
+                yield np.stack(list(pool.map(load_crop, selected[start : start + batch_size])))
 
     return iter_batches()
 

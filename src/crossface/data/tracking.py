@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crossface.data.alignment import NO_GEOMETRY, Floats, crop_face
-from crossface.data.face_checks import WINDOW, find_face_errors
+from crossface.data.face_checks import WINDOW, Face, find_face_error
 from crossface.data.face_scores import PRESENCE, normalize_contrast, score_windows
 from crossface.data.frame_sampling import (
     MAX_FRAME_COUNT,
@@ -68,7 +68,8 @@ def iter_tracks(
         ...     for track in iter_tracks(video, "thermal", get_detector_weights(None)):
         ...         geometries = [item.correct_geometry("thermal", config.alignment) for item in track.frames]
     """
-    duration, checker = video.duration or MIN_CROP_SAMPLE_COUNT * SAMPLE_INTERVAL, _FaceChecker(spectrum, camera)
+    duration = video.duration or MIN_CROP_SAMPLE_COUNT * SAMPLE_INTERVAL
+    checker = _FaceChecker(spectrum, camera, is_detected=weights is not None)
     if weights is None:
         interval = max(min(SAMPLE_INTERVAL, duration / MIN_CROP_SAMPLE_COUNT), duration / MAX_CROP_SAMPLE_COUNT)
         yield from _sample_crops(iter_candidates(video, interval, on_progress), checker, geometry, max_frame_count)
@@ -104,8 +105,8 @@ def _sample_crops(
 class _FaceChecker:
     """Applies the checks of `extract_face` to single frames, whose failure need not fail their video."""
 
-    def __init__(self, spectrum: str, camera: Camera) -> None:
-        self._spectrum, self._camera = spectrum, camera
+    def __init__(self, spectrum: str, camera: Camera, is_detected: bool) -> None:
+        self._spectrum, self._camera, self._is_detected = spectrum, camera, is_detected
         self._outcomes: Counter[tuple[str, ...]] = Counter()  # the `args` of each error of `crop_face`; () for none
 
     def crop_usable_face(self, image: Image.Image, geometry: Floats) -> NDArray[np.uint8] | None:
@@ -116,8 +117,8 @@ class _FaceChecker:
             self._outcomes[error.args] += 1
             return None
         self._outcomes[()] += 1
-        errors = find_face_errors(crop[None], geometry[None], lambda _: image, self._spectrum, WINDOW, self._camera)
-        return None if errors else crop
+        face = Face(geometry, crop, self._is_detected)
+        return None if find_face_error(face, image, self._spectrum, WINDOW, self._camera) else crop
 
     def raise_shared_error(self) -> None:
         """Raise the `ImageError` that most frames gave, if any: its cause is a setting, such as the spectrum."""

@@ -1,7 +1,6 @@
 """Decode, crop and embed the faces of an image table in chunks, without using the cache."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,11 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from crossface.data.alignment import Floats, crop_face
-from crossface.data.detection import find_faces, get_detector_weights
-from crossface.data.dominance import Prominence, find_dominant_face
-from crossface.data.face_checks import find_face_errors
-from crossface.data.framing import correct_boxes
+from crossface.data.alignment import Floats
+from crossface.data.detection import get_detector_weights
+from crossface.data.face_checks import Face
+from crossface.data.face_extraction import extract_faces
 from crossface.data.images import ImageError, decode_image
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Rows
 from crossface.data.video_formats import is_video
@@ -35,8 +33,6 @@ from crossface.validation import wrap_validation_errors
 log = logging.getLogger(__name__)
 
 CHUNK_SIZE = 256  # images; enrollment commits after each chunk
-
-type Face = tuple[Floats, NDArray[np.uint8]]  # the GEOMETRY values and the (height, width, 3) crop
 
 
 def log_image_error(path: str, message: str) -> None:
@@ -169,7 +165,7 @@ class FaceReader:
 
     def _read_images(self, rows: pd.DataFrame, pool: ThreadPoolExecutor) -> Chunk:
         columns = rows["file"], rows["path"], rows["spectrum"], rows[GEOMETRY].to_numpy(float), rows["detect"]
-        return self._build_chunk(rows, self._reject_unusable_faces(rows, list(pool.map(self._read_faces, *columns))))
+        return self._build_chunk(rows, list(pool.map(self._read_faces, *columns)))
 
     def _read_video(self, rows: pd.DataFrame) -> Chunk:
         """Read the video of the only one of `rows` to its end, since a truncated one gives no face."""
@@ -201,58 +197,21 @@ class FaceReader:
         return iter([subjects.select_dominant_clip(row["path"])] if needs_one_subject else subjects.clips)
 
     def _read_faces(self, file: str, path: str, spectrum: str, geometry: Floats, detect: bool) -> list[Face] | str:
-        """Return the faces of `file` from left to right, or an error message."""
+        """Return the usable faces of `file` from left to right, or an error message."""
         try:
-            image, faces = decode_image(Path(file), spectrum), [geometry]
-            if detect:
-                assert self._detector is not None  # resolved by iter_chunks
-                found = find_faces(image, spectrum, self._detector, self.camera)
-                boxes = correct_boxes(found[:, :4], found[:, 4], spectrum, self.model.crop.alignment)
-                faces = [np.r_[geometry[: len(LANDMARKS)], box] for box in boxes[boxes[:, 0].argsort()]]
-            if not faces:
-                return "No face was found. If the image is a face crop, add --cropped; or give a box in a manifest."
-            if len(faces) > 1 and not self._allow_multiple_faces:
-                index = find_dominant_face([Prominence.from_box(face[len(LANDMARKS) :], image.width) for face in faces])
-                if index is None:
-                    return (
-                        f"It shows {len(faces)} faces, and none dominates. Crop it to one, or give a box in a manifest."
-                    )
-                message = "%s: Using the dominant one of %d faces, at %.0f, %.0f to %.0f, %.0f."
-                log.info(message, path, len(faces), *faces[index][len(LANDMARKS) :])
-                faces = [faces[index]]
-            return [(face, crop_face(image, spectrum, self.model.crop, face, self.camera)) for face in faces]
+            return extract_faces(
+                decode_image(Path(file), spectrum),
+                spectrum,
+                self.model.crop,
+                self.camera,
+                geometry,
+                self._detector if detect else None,
+                label=path,
+                crop_option="--cropped",
+                allow_multiple_faces=self._allow_multiple_faces,
+            )
         except ImageError as error:
             return str(error)
-
-    def _reject_unusable_faces(self, rows: pd.DataFrame, results: list[list[Face] | str]) -> list[list[Face] | str]:
-        """Check the faces of each spectrum as one batch. An image that loses all its faces gets an error message."""
-        files, spectra = rows["file"].tolist(), rows["spectrum"].tolist()
-        batches: dict[str, list[tuple[int, Face]]] = defaultdict(list)
-        for index, result in enumerate(results):
-            if not isinstance(result, str):
-                batches[spectra[index]] += [(index, face) for face in result]
-        usable: dict[int, list[Face]] = defaultdict(list)
-        messages = {}
-        for spectrum, batch in batches.items():
-            errors = self._find_batch_errors([(files[index], face) for index, face in batch], spectrum)
-            for position, (index, face) in enumerate(batch):
-                if position in errors:
-                    messages[index] = str(errors[position])
-                else:
-                    usable[index].append(face)
-        return [usable.get(index) or messages.get(index, result) for index, result in enumerate(results)]
-
-    def _find_batch_errors(self, faces: list[tuple[str, Face]], spectrum: str) -> dict[int, ImageError]:
-        """Return `find_face_errors` of `faces`, each of which is paired with its file."""
-        geometry, crops = (np.array([face[part] for _, face in faces]) for part in range(2))
-        return find_face_errors(
-            crops,
-            geometry,
-            lambda index: decode_image(Path(faces[index][0]), spectrum),
-            spectrum,
-            self.model.crop,
-            self.camera,
-        )
 
     def _build_chunk(self, rows: pd.DataFrame, results: list[list[Face] | str]) -> Chunk:
         errors = {index: result for index, result in enumerate(results) if isinstance(result, str)}
@@ -262,8 +221,8 @@ class FaceReader:
                 self._failed_files.add(file)
                 self._on_error(path, message)
         found = [
-            (index, *face) for index, result in enumerate(results) if not isinstance(result, str) for face in result
+            (index, face) for index, result in enumerate(results) if not isinstance(result, str) for face in result
         ]
-        faces = rows.iloc[[index for index, *_ in found]].assign(clip_index=0, span=None)
-        faces[BOX] = np.array([geometry[len(LANDMARKS) :] for _, geometry, _ in found]).reshape(-1, len(BOX))
-        return Chunk(faces, np.array([crop for *_, crop in found], np.uint8), failures)
+        faces = rows.iloc[[index for index, _ in found]].assign(clip_index=0, span=None)
+        faces[BOX] = np.array([face.geometry[len(LANDMARKS) :] for _, face in found]).reshape(-1, len(BOX))
+        return Chunk(faces, np.array([face.crop for _, face in found], np.uint8), failures)
