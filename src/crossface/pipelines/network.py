@@ -91,6 +91,7 @@ def train_network(job: Job, callbacks: Sequence[Callback]) -> tuple[NetworkModel
         log.info("Training on %d images (%s, %s), in %s", len(datamodule.rows), devices, trainer.precision, directory)
     if not config.trainer.max_epochs:
         module.model.network.to(device)
+        module.add_training_records([datamodule.training_record])
         if config.evaluation.before_training:
             job.recorder.add(before_training=score_model(module.model))
         return module.model, crops

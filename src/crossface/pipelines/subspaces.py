@@ -19,6 +19,7 @@ from crossface.pipelines.job import Job
 from crossface.recognition.feature_maps import MapLayout
 from crossface.recognition.network_model import NetworkModel
 from crossface.recognition.subspace_model import SubspaceModel
+from crossface.recognition.training_data import record_training_data
 from crossface.runtime.hardware import require_memory
 from crossface.runtime.progress import create_progress_bar
 from crossface.subspace.images import LazyImages
@@ -62,6 +63,7 @@ def fit_subspaces(job: Job) -> tuple[SubspaceModel, Crops]:
         "Fitting", subspace_count, "subspaces", config.trainer.enable_progress_bar
     ) as progress_bar:
         ensemble.fit(images, labels, spectra, progress_bar.update)
+    model.training_data = [record_training_data(dataset, crops)]
     record = compute_label_statistics(labeling, np.full(len(rows), NOISE), encode_training_subjects(dataset))
     record["seconds"] = time.perf_counter() - start
     if job.validation_protocols and config.trainer.has_validation:

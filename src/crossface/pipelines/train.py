@@ -14,7 +14,6 @@ from crossface.pipelines.scoring import calibrate_thresholds, score_and_report, 
 from crossface.pipelines.subspaces import fit_subspaces
 from crossface.recognition.model import Model
 from crossface.recognition.model_file import FILE_NAME, save_model
-from crossface.recognition.training_data import record_training_data
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
@@ -51,13 +50,11 @@ def run_training(spec: JobSpec, callbacks: Sequence[Callback] = ()) -> RunResult
         # 2. Crop the images, and fit a model to the training split.
         model: Model
         if job.config.method == "mpa":
-            inherited_records = [record for initial in job.initial_models for record in initial.training_data]
             model, crops = train_network(job, callbacks)
-            training_rows = job.dataset.get_split_rows("train")  # those that were not selected too
         elif callbacks:
             raise CrossfaceError(f"method={job.config.method} has no epochs, so it takes no callbacks.")
         else:
-            inherited_records, training_rows, (model, crops) = [], None, fit_subspaces(job)
+            model, crops = fit_subspaces(job)
 
         # 3. On the validation split, check that training has not collapsed and fit the thresholds. Save the model.
         scorer = job.create_scorer([model], crops)
@@ -65,7 +62,6 @@ def run_training(spec: JobSpec, callbacks: Sequence[Callback] = ()) -> RunResult
         if job.config.evaluation.reject_collapse:
             reject_collapse(job.recorder.results, job.validation_subject_count, job.config.clustering.eps is not None)
         model.camera, model.impostor_distributions = job.dataset.camera, calibrate_thresholds(job, scorer)
-        model.training_data = [*inherited_records, record_training_data(job.dataset, crops, training_rows)]
         save_model(model, job.run_directory / FILE_NAME)
 
         # 4. Score the protocols of `evaluation.split`, and write the report.

@@ -18,6 +18,7 @@ from crossface.evaluation.protocols import Pooling, get_protocol_rows
 from crossface.evaluation.units import Unit
 from crossface.recognition.model import Model
 from crossface.recognition.scorer import Scorer
+from crossface.recognition.training_data import TrainingRecord, record_training_data
 from crossface.runtime.prefetch import PrefetchLoader
 from crossface.training.callbacks.pseudo_labels import PseudoLabelCallback
 from crossface.training.distributed import DistributedContext
@@ -58,6 +59,7 @@ class CrossSpectralDataModule(LightningDataModule):
     """
 
     _crops: Crops | None
+    _training_record: TrainingRecord | None
 
     def __init__(
         self,
@@ -93,7 +95,7 @@ class CrossSpectralDataModule(LightningDataModule):
     def set_selection(self, selection: FrameSelection) -> None:
         """Serve only the training images of `selection`."""
         self.selection, self.rows = selection, self.dataset.get_split_rows("train")[selection.indices]
-        table, self._crops = self.dataset.table.iloc[self.rows], None
+        table, self._crops, self._training_record = self.dataset.table.iloc[self.rows], None, None
         self.spectrum_names, self.yaws = table["spectrum"].to_numpy(str), estimate_yaws(table)
         self.spectrum_indices = np.unique(self.spectrum_names, return_inverse=True)[1]
         self._spectra = np.where(self.spectrum_names == VISIBLE, 0, self.spectrum_indices + 1)
@@ -104,6 +106,13 @@ class CrossSpectralDataModule(LightningDataModule):
         if self._crops is None:
             self._crops = self._get_crops(np.r_[self.rows, get_protocol_rows(self.validation_protocols)])
         return self._crops
+
+    @property
+    def training_record(self) -> TrainingRecord:
+        """The hashes of the training split, including its unselected images. They are computed once for a selection."""
+        if self._training_record is None:
+            self._training_record = record_training_data(self.dataset, self.crops, self.dataset.get_split_rows("train"))
+        return self._training_record
 
     def setup(self, stage: str) -> None:
         """Turn the Trainer's validation off if the dataset has no validation protocol."""

@@ -47,6 +47,7 @@ class FrozenVisibleModule(CrossSpectralModule):
         super().__init__(infrared_model, **options)
         self.visible_model = model.select_spectrum(VISIBLE)  # no submodule, so it is never optimized or checkpointed
         self.model = self._assemble_model(self.interpolation.network)
+        self.add_training_records(model.training_data)
 
     def embed_batch(self, images: Tensor, spectrum_indices: Tensor) -> Tensor:
         """Return the unit templates of infrared `images`."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain
 from typing import Any, Self
@@ -23,6 +23,7 @@ from crossface.recognition.feature_maps import MapLayout
 from crossface.recognition.head_fit import TemplateConfig
 from crossface.recognition.network_model import NetworkModel
 from crossface.recognition.region_head import Head
+from crossface.recognition.training_data import TrainingRecord
 from crossface.training.augmentation import Augmentation, AugmentConfig, augment_images, sample_parameters
 from crossface.training.callbacks.pseudo_labels import PseudoLabelCallback
 from crossface.training.datamodule import Batch, CrossSpectralDataModule
@@ -71,6 +72,7 @@ class CrossSpectralModule(LightningModule):
 
     Attributes:
         model: After a validation or a fit, the model with a template head for its current weights and labels.
+            Its `training_data` records that of the initial model, of a loaded checkpoint and of each DataModule.
         validation_metrics: The metrics of the current weights, or None if they have not been validated.
         cuda_graphs: Whether training steps may replay CUDA graphs. `CudaGraphCallback` sets it.
 
@@ -173,6 +175,15 @@ class CrossSpectralModule(LightningModule):
             options["frequency"] = self.trainer.check_val_every_n_epoch  # type: ignore[assignment]
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **options}}
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["training_data"] = [record.model_dump_json() for record in self.model.training_data]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.add_training_records(map(TrainingRecord.model_validate_json, checkpoint.get("training_data", [])))
+
+    def on_train_start(self) -> None:
+        self._record_datamodule()  # an interrupted fit has changed the weights too
+
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self._clear_results()
         if not self.network.training:  # embedding sets eval mode
@@ -238,6 +249,11 @@ class CrossSpectralModule(LightningModule):
         self.fit_template()
         self._clear_results()
 
+    def add_training_records(self, records: Iterable[TrainingRecord]) -> None:
+        """Append those of `records` that `model.training_data` lacks."""
+        existing = self.model.training_data
+        self.model.training_data = [*existing, *(record for record in records if record not in existing)]
+
     def embed_batch(self, images: Tensor, spectrum_indices: Tensor) -> Tensor:
         """Return the unit vectors that the loss compares with the bank, for `images` of `spectrum_indices`."""
         if not (self._uses_graphs and self.network.training and torch.is_grad_enabled()) or images.requires_grad:
@@ -291,9 +307,15 @@ class CrossSpectralModule(LightningModule):
             )
             if self.trainer.is_global_zero:
                 head = self.template_fitter.fit(images, labels, partial(self._embed_occluded, network))
-        self.model = self._assemble_model(network, head)
+        self._record_datamodule()
+        records, self.model = self.model.training_data, self._assemble_model(network, head)
+        self.model.training_data = records
         self.model.camera, self._is_model_current = self.datamodule.dataset.camera, True
         return self.model
+
+    def _record_datamodule(self) -> None:
+        if self.trainer.is_global_zero:  # the models of other ranks have no head, and are never saved
+            self.add_training_records([self.datamodule.training_record])
 
     def _assemble_model(self, network: EmbeddingNetwork, head: Head | None = None) -> NetworkModel:
         return NetworkModel(network, self.model.crop, self.template_fitter.config.mirror, head)
