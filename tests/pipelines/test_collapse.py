@@ -4,6 +4,7 @@ import pytest
 from crossface import CrossfaceError
 from crossface.clustering.pseudo_labels import Labeling, PseudoLabeler
 from crossface.pipelines.collapse import reject_collapse
+from crossface.training.embedded_images import EmbeddedImages
 
 
 def build_metrics(tar):
@@ -15,6 +16,7 @@ def build_results(tars, identity_counts=None, kept_epoch=None, **initial_tars):
         {"epoch": epoch, "clusters": count, "kept_labels": epoch == kept_epoch, "val": build_metrics(tar)}
         for epoch, (tar, count) in enumerate(zip(tars, identity_counts or [50] * len(tars), strict=True), 1)
     ]
+    epochs = [epoch | {"images_used": 1000} for epoch in epochs]
     initial = {key: build_metrics(tar) for key, tar in initial_tars.items()}
     return {"epochs": epochs, "validation": {"all": build_metrics(tars[-1])}, "initial_validation": initial}
 
@@ -47,6 +49,39 @@ def test_a_collapse_is_refused(results, subject_count, message):
 )
 def test_ordinary_variation_is_no_collapse(results, subject_count, has_eps):
     assert reject_collapse(results, subject_count, has_eps) is None
+
+
+def build_unvalidated_results(identity_counts, image_counts=(3000, 3000)):
+    epochs = [
+        {"epoch": epoch, "clusters": count, "images_used": image_count, "kept_labels": False}
+        for epoch, (count, image_count) in enumerate(zip(identity_counts, image_counts, strict=True), 1)
+    ]
+    return {"epochs": epochs}
+
+
+@pytest.mark.parametrize("counts", [(500, 2), (500, 40), (100, 10), (8, 2)])
+def test_merged_subjects_are_a_collapse_without_validation_or_eps(counts):
+    with pytest.raises(CrossfaceError, match="fell from {} to {}".format(*counts)):
+        reject_collapse(build_unvalidated_results(counts), 0, has_eps=False)
+
+
+def test_lost_subjects_are_a_collapse_without_validation_or_eps():
+    with pytest.raises(CrossfaceError, match="labeled images from 3,000 to 700"):
+        reject_collapse(build_unvalidated_results((500, 100), (3000, 700)), 0, has_eps=False)
+
+
+@pytest.mark.parametrize("counts", [(289, 100), (178, 56), (289, 56), (12, 4), (3, 2)])
+def test_joined_views_are_no_collapse(counts):
+    assert reject_collapse(build_unvalidated_results(counts, (3000, 2400)), 0, has_eps=False) is None
+
+
+def test_a_default_run_without_validation_fails_if_its_identities_collapse(refusal, results, tmp_path, monkeypatch):
+    counts = iter([20, 2])
+    monkeypatch.setattr(EmbeddedImages, "compute_labeling", lambda *_: Labeling(np.arange(80) % next(counts)))
+    data = "data.train_people=10", "data.val_people=0", "data.test_people=0", "data.frames=4", "data.image_size=64"
+    overrides = "crop.size=64", "trainer.max_epochs=2", "evaluation.before_training=false", "logger=none"
+    assert "identities fell from 20 to 2" in refusal("train", *data, *overrides, directory=tmp_path)
+    assert results(tmp_path)["status"] == "failed" and not (tmp_path / "model.safetensors").exists()
 
 
 def test_a_collapsed_run_saves_no_model_unless_it_is_resumed_for_study(run, refusal, small, results, tmp_path):

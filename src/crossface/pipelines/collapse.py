@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from crossface.clustering.granularity import MAX_SPLIT_COUNT
+from crossface.clustering.pseudo_labels import MIN_IDENTITY_COUNT
 from crossface.errors import CrossfaceError
 
 MIN_VALIDATION_SUBJECT_COUNT = 5  # with fewer, one subject decides the TAR
@@ -10,7 +12,7 @@ MIN_VALIDATION_SUBJECT_COUNT = 5  # with fewer, one subject decides the TAR
 # partly chance, so it gets the lower one.
 MIN_INITIAL_FRACTION, MIN_PEAK_FRACTION = 0.5, 1 / 3
 MIN_TAR_DROP = 0.1
-MIN_IDENTITY_FRACTION = 0.5
+MIN_IDENTITY_FRACTION = MIN_IMAGE_FRACTION = 0.5  # of their peak counts
 INITIAL_MODELS = {"weights": "for the model of weights=", "before_training": "before training"}
 ADVICE = (
     "No model was saved. Use the default recipe, fewer epochs, a lower optimizer.lr or another clustering.eps. "
@@ -24,7 +26,8 @@ def reject_collapse(results: Mapping[str, Any], validation_subject_count: int, h
     Args:
         results: The run's `epochs`, `validation` and `initial_validation` entries. Test metrics are never read.
         validation_subject_count: The number of subjects in the validation protocol.
-        has_eps: Whether `clustering.eps` is set. Without it, fewer identities may only be a coarser granularity.
+        has_eps: Whether `clustering.eps` is set. Without it, fewer identities may only be a coarser granularity
+            or joined views. Those keep the images labeled, and merge fewer than `MAX_SPLIT_COUNT` parts of a subject.
 
     Raises:
         CrossfaceError: Training has collapsed. The message gives the evidence.
@@ -58,9 +61,14 @@ def _describe_accuracy_loss(results: Mapping[str, Any], final_tar: float, far: s
 
 
 def _describe_identity_loss(epochs: Sequence[Mapping[str, Any]], has_eps: bool) -> str | None:
-    last, peak_count = epochs[-1], max(epoch["clusters"] for epoch in epochs)
+    last, peak = epochs[-1], max(epochs, key=lambda epoch: epoch["clusters"])
     if last["kept_labels"]:
         return f"the refresh of the last epoch ({last['epoch']}) lost too many identities to be used"
-    if has_eps and last["clusters"] < MIN_IDENTITY_FRACTION * peak_count:
-        return f"the identities fell from {peak_count:,} to {last['clusters']:,}"
+    if (count := last["clusters"]) >= MIN_IDENTITY_FRACTION * peak["clusters"]:
+        return None
+    evidence = f"the identities fell from {peak['clusters']:,} to {count:,}"
+    if has_eps or count <= MIN_IDENTITY_COUNT or count * MAX_SPLIT_COUNT < peak["clusters"]:
+        return evidence
+    if last["images_used"] < MIN_IMAGE_FRACTION * peak["images_used"]:
+        return f"{evidence}, and the labeled images from {peak['images_used']:,} to {last['images_used']:,}"
     return None
