@@ -72,6 +72,9 @@ def test_a_run_holds_its_config_label_statistics_and_results(sweep, results):
     logged = get_last_values(records)
     assert logged["per_epoch/clusters"] == results(sweep[3])["epochs"][-1]["clusters"]
     assert logged["test/all/auc"] == results(sweep[3])["protocols"]["all"]["auc"]
+    shared = results(sweep[3])["shared_threshold"]
+    assert logged["shared_threshold/glasses/far"] == shared["protocols"]["glasses"]["far"]
+    assert logged["result/min_group_tar"] == min(group["tar"] for group in shared["groups"])
 
 
 def test_a_run_holds_its_curves_and_its_table(sweep, results):

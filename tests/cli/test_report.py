@@ -46,7 +46,7 @@ def test_a_runs_page_has_every_part_and_needs_no_other_file(trained, results):
     assert {file.stem for file in parts.glob("*.pdf")} == plots and len(figures(trained)) == len(plots)
     for kind in ("csv", "tex"):
         tables = {file.stem for file in parts.glob(f"*.{kind}")}
-        assert tables == {"results", "before_training", "epochs", "groups", "retrieval"}
+        assert tables == {"results", "shared_threshold", "before_training", "epochs", "groups", "retrieval"}
     assert "This page holds faces" in page and not re.search(r'(src|href)="(?!data:|#)', page)
     row = pd.read_csv(parts / "results.csv", index_col=0).loc["all"]
     assert row["AUC"] == pytest.approx(100 * results(trained)["protocols"]["all"]["auc"], abs=1e-3)

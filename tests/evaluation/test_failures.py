@@ -7,11 +7,11 @@ import pytest
 from crossface import CrossfaceError
 from crossface.data.samples import Dataset, Protocol
 from crossface.evaluation.bootstrap import resample_rates
-from crossface.evaluation.groups import compute_group_errors
 from crossface.evaluation.metrics import get_rates
 from crossface.evaluation.pair_lists import read_pairs
 from crossface.evaluation.protocols import Comparison, compare_protocols
 from crossface.evaluation.score_files import read_scores, write_scores
+from crossface.evaluation.shared_threshold import SharedThreshold
 
 
 def mark_failures(comparison, probe_mask, gallery_mask):
@@ -49,7 +49,7 @@ def test_rates_include_failures(worked_example):
     assert (metrics["auc"], metrics["rank1"], metrics["map"], metrics["cmc"]) == (7 / 20, 0.5, 1.5 / 4, [0.5] * 4)
     assert metrics["eer"] == pytest.approx((2 / 4 + 3 / 5) / 2)
     failures = metrics["failures"]
-    assert (failures["failure_to_acquire"], failures["failure_to_enroll"]) == (1 / 4, 2 / 4)
+    assert (failures["failure_to_acquire"], failures["failure_to_enroll"]) == (1 / 4, 1 / 3)
     assert (failures["unscored_genuine_pairs"], failures["unscored_impostor_pairs"]) == (3, 7)
     assert (metrics["genuine_pairs"], metrics["impostor_pairs"], failures["scored_only"]["rank1"]) == (2, 4, 1)
 
@@ -59,7 +59,7 @@ def test_generalized_rates_follow_the_iso_formulas(simulate_comparison):
     masks = [(side.groupby("subject").cumcount() == 0).to_numpy() for side in (comparison.probes, comparison.gallery)]
     metrics = mark_failures(comparison, *masks).compute_metrics()
     failures = metrics["failures"]
-    fta, fte = failures["failure_to_acquire"], failures["failure_to_enroll"]
+    fta, fte = failures["failure_to_acquire"], masks[1].mean()  # the formulas assume one image per enrollment
     fnmr, fmr = 1 - failures["scored_only"]["tar_at_far"]["0.01"], 11 / metrics["impostor_pairs"]
     expected_frr = fte + (1 - fte) * fta + (1 - fte) * (1 - fta) * fnmr
     assert fta == fte == 0.25
@@ -67,9 +67,23 @@ def test_generalized_rates_follow_the_iso_formulas(simulate_comparison):
     assert failures["generalized_far"]["0.01"] == pytest.approx(fmr * (1 - fta) * (1 - fte))
 
 
-def test_a_pooled_subject_is_enrolled_by_one_image(worked_example):
-    failures = worked_example.pool_scores("best").compute_metrics()["failures"]
+@pytest.mark.parametrize("pooling", ["none", "mean", "best"])
+def test_a_subject_is_enrolled_by_one_image(worked_example, pooling):
+    failures = worked_example.pool_scores(pooling).compute_metrics()["failures"]
     assert failures["gallery"] == {"failed": 1, "attempted": 3}
+
+
+def test_no_subject_fails_to_enroll_if_half_of_each_ones_images_do(simulate_comparison, tmp_path):
+    comparison = simulate_comparison(0)
+    is_failed = (comparison.gallery.groupby("subject").cumcount() < 2).to_numpy()
+    write_scores(comparison := mark_failures(comparison, np.zeros(48, bool), is_failed), tmp_path)
+    for source in (comparison, read_pairs(file := tmp_path / "all.csv")):
+        failures = source.compute_metrics()["failures"]
+        assert (failures["failure_to_enroll"], failures["gallery"]) == (0, {"failed": 0, "attempted": 12})
+        assert failures["unscored_genuine_pairs"] == 96
+    table = pd.read_csv(file)
+    table.assign(label=table.pop("probe_subject_id") == table.pop("bio_ref_subject_id")).to_csv(file, index=False)
+    assert read_pairs(file).compute_metrics()["failures"]["failure_to_enroll"] is None
 
 
 @pytest.mark.parametrize("pooling", ["none", "mean"])
@@ -85,9 +99,15 @@ def test_the_bootstrap_includes_failures(simulated):
 
 
 def test_a_group_whose_probes_all_fail_has_only_false_rejects(simulated):
-    groups = {group.value: group for group in compute_group_errors(simulated, -100, ["subject"])}
-    np.testing.assert_array_equal(groups["s0000"].errors, [1, np.nan, np.nan])
-    np.testing.assert_array_equal(groups["s0001"].errors[:2], [1, 1])
+    entries = SharedThreshold("all", 0.01, -100).summarize_groups(simulated, ["subject"])
+    rates = {entry["probe"]: (entry["tar"], entry["far"]) for entry in entries}
+    assert (rates["s0000"], rates["s0001"]) == ((0, None), (0, 1))
+
+
+def test_the_shared_threshold_counts_failures_as_the_metrics_do(simulated):
+    rates = SharedThreshold.from_comparison(simulated).summarize_protocol(simulated)
+    assert rates["tar"] == rates["own_tar"] == simulated.compute_metrics()["tar_at_far"]["0.01"]
+    assert rates["far"] == (simulated.scores.size - simulated.is_genuine.sum()) // 100 / (~simulated.is_genuine).sum()
 
 
 def build_dataset(conditions=("day", "night"), **options):

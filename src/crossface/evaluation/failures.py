@@ -12,7 +12,7 @@ SCORED_ONLY_KEYS = ("auc", "eer", "tar_at_far", "rank1", "map")
 
 
 class FailureCount(NamedTuple):
-    """How many of the `attempted` probes or gallery entries `failed` to give a template."""
+    """How many of the `attempted` probes or gallery subjects `failed` to give any template."""
 
     failed: int
     attempted: int
@@ -32,7 +32,7 @@ def summarize_failures(
         scored_metrics: The `summarize_metrics` result of the scored pairs alone.
         unscored_pair_count: The number of genuine and impostor pairs without a score.
         probes: The failures to acquire, or None if the pairs do not identify their probes.
-        gallery: The failures to enroll, or None if the pairs do not identify their gallery entries.
+        gallery: The failures to enroll, or None if the pairs do not identify their gallery subjects.
 
     Returns:
         The two failure rates and their counts, `scored_only`, and `generalized_far` and `generalized_frr`: the errors

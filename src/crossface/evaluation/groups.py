@@ -1,94 +1,78 @@
-"""Error rates by the values of a manifest column, at one shared threshold as in a deployed matcher."""
+"""The groups of a protocol's pairs, by the values of a manifest column."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from scipy.sparse import coo_array
 
 from crossface.data.clips import VIDEO_COLUMNS
 from crossface.data.samples import BOX_TURN, GEOMETRY
 from crossface.errors import CrossfaceError, format_examples
-from crossface.evaluation.bootstrap import Floats, draw_subjects
+from crossface.evaluation.metrics import Mask
 from crossface.evaluation.protocols import Comparison
+from crossface.evaluation.views import add_view_column
 
 BLANK = "(blank)"
 MAX_DEFAULT_GROUP_COUNT, MAX_GROUP_COUNT = 20, 1000
+MAX_VALUE_PAIR_COUNT = 100  # of one column; with more, only equal values are paired
 NON_GROUP_COLUMNS = {"path", "subject", "split", "role", "clip", *GEOMETRY, BOX_TURN, *VIDEO_COLUMNS}
-ERRORS = ["FRR", "FAR", "FAR within the group"]
-
-Mask = NDArray[np.bool_]
 
 
-@dataclass(frozen=True)
-class Group:
-    """The error rates of the probes whose `column` has `value`, with their subject and probe counts."""
+class Group(NamedTuple):
+    """The pairs whose probe has `probe_value` in `column`, and whose gallery entry has `gallery_value` (None for any).
+
+    The masks select them from `Comparison.attempted_sides`.
+    """
 
     column: str
-    value: str
-    people: int
-    probes: int
-    errors: Floats  # one for each of ERRORS; NaN where there are no such pairs
-    rounds: Floats  # (rounds, ERRORS)
+    probe_value: str
+    gallery_value: str | None
+    probe_mask: Mask
+    gallery_mask: Mask
 
 
-def compute_group_errors(comparison: Comparison, threshold: float, columns: list[str] | None) -> Iterator[Group]:
-    """Compare each group's probes with the whole gallery, and with the gallery images of the same group.
+def select_group_columns(comparison: Comparison) -> list[str]:
+    """Return the metadata columns that divide a side of `comparison` into 2 to `MAX_DEFAULT_GROUP_COUNT` groups.
 
-    An unscored genuine pair is a false reject, and FAR is over the scored impostor pairs.
-
-    Args:
-        comparison: The scores, with `columns` in both its probe and gallery tables.
-        threshold: The score that an accepted pair exceeds.
-        columns: The columns to group by. None selects each metadata column with 2 to `MAX_DEFAULT_GROUP_COUNT` groups,
-            and fewer groups than probe subjects.
-
-    Yields:
-        One `Group` for each value of each column.
+    A column needs fewer groups than there are probe subjects, which excludes one that names them.
     """
-    probes, gallery, subject_count = comparison.subject_indices
-    draws = np.c_[np.ones(subject_count), draw_subjects(subject_count)]  # round 0 is the original sample
-    accepted = comparison.scores > threshold
-    mated_rows, mated_columns = np.nonzero(comparison.is_genuine)
-    genuine_counts, reject_counts = (
-        np.bincount(mated_rows, weights, len(probes)) + comparison.unscored_mate_counts
-        for weights in (None, ~accepted[mated_rows, mated_columns])
-    )
-    rows, gallery_columns = np.nonzero(accepted & ~comparison.is_genuine)
+    subject_count, columns = len(np.unique(comparison.subject_indices[0])), []
+    for column in map(str, comparison.probes):
+        if column not in NON_GROUP_COLUMNS:
+            group_count = max(len(side.cat.categories) for side in _assign_sides(comparison, column))
+            if 1 < group_count <= min(MAX_DEFAULT_GROUP_COUNT, subject_count - 1):
+                columns.append(column)
+    return columns
 
-    def compute_far(probe_mask: Mask, gallery_mask: Mask) -> Floats:
-        is_selected = probe_mask[rows] & gallery_mask[gallery_columns]
-        subject_pairs = probes[rows[is_selected]], gallery[gallery_columns[is_selected]]
-        counts = coo_array((np.ones(is_selected.sum()), subject_pairs), shape=(subject_count, subject_count)).tocsr()
-        probe_counts, gallery_counts = (
-            np.bincount(probes, probe_mask & (np.arange(len(probes)) < len(comparison.probes)), subject_count),
-            np.bincount(gallery, gallery_mask & (np.arange(len(gallery)) < len(comparison.gallery)), subject_count),
+
+def iter_groups(comparison: Comparison, columns: list[str]) -> Iterator[Group]:
+    """Yield, for each of `columns`, each probe value with the whole gallery, and then with each gallery value.
+
+    The latter are omitted if the gallery has only one value.
+    """
+    for column in columns:
+        probes, gallery = _assign_sides(comparison, column)
+        probe_masks, gallery_masks = (
+            {value: side.cat.codes.to_numpy() == code for code, value in enumerate(side.cat.categories)}
+            for side in (probes, gallery)
         )
-        impostors = (probe_counts @ draws) * (gallery_counts @ draws) - (probe_counts * gallery_counts) @ draws**2
-        return (draws * (counts @ draws)).sum(0) / impostors
-
-    for column in [name for name in comparison.probes if name not in NON_GROUP_COLUMNS] if columns is None else columns:
-        values = _assign_groups(pd.concat([side[column] for side in comparison.attempted_sides]))
-        probe_groups, gallery_groups = values[: len(probes)], values[len(probes) :]
-        names = probe_groups.cat.remove_unused_categories().cat.categories
-        if columns is None and not 1 < len(names) <= min(MAX_DEFAULT_GROUP_COUNT, len(set(probes)) - 1):
+        for value, mask in probe_masks.items():
+            yield Group(column, value, None, mask, np.ones(len(gallery), bool))
+        if len(gallery_masks) < 2:
             continue
-        for name in names:
-            probe_mask, gallery_mask = ((side == name).to_numpy() for side in (probe_groups, gallery_groups))
-            rejects, genuine = (
-                np.bincount(probes, probe_mask * weights, subject_count) @ draws
-                for weights in (reject_counts, genuine_counts)
-            )
-            with np.errstate(invalid="ignore"):
-                fars = [compute_far(probe_mask, mask) for mask in (np.ones(len(gallery), bool), gallery_mask)]
-                rates = np.column_stack([rejects / genuine, *fars])
-            yield Group(str(column), name, len(set(probes[probe_mask])), int(probe_mask.sum()), rates[0], rates[1:])
+        if len(probe_masks) * len(gallery_masks) <= MAX_VALUE_PAIR_COUNT:
+            value_pairs = list(product(probe_masks, gallery_masks))
+        else:
+            value_pairs = [(value, value) for value in probe_masks if value in gallery_masks]
+        for probe_value, gallery_value in value_pairs:
+            yield Group(column, probe_value, gallery_value, probe_masks[probe_value], gallery_masks[gallery_value])
 
 
 def check_columns(probes: pd.DataFrame, columns: list[str]) -> None:
     """Raise CrossfaceError if one of `columns` is not in `probes`, or has more than `MAX_GROUP_COUNT` groups."""
+    probes = add_view_column(probes) if columns else probes
     for column in columns:
         if column not in probes:
             available = [name for name in probes if name not in GEOMETRY]
@@ -97,6 +81,13 @@ def check_columns(probes: pd.DataFrame, columns: list[str]) -> None:
             )
         if (count := _assign_groups(probes[column]).nunique()) > MAX_GROUP_COUNT:
             raise CrossfaceError(f"The column {column} makes {count:,} groups, and the limit is {MAX_GROUP_COUNT:,}.")
+
+
+def _assign_sides(comparison: Comparison, column: str) -> tuple[pd.Series, pd.Series]:
+    """Return the groups of the two `attempted_sides`. Each has only the categories that occur in it."""
+    probes, gallery = comparison.attempted_sides
+    groups = _assign_groups(pd.concat([probes[column], gallery[column]]))
+    return groups[: len(probes)].cat.remove_unused_categories(), groups[len(probes) :].cat.remove_unused_categories()
 
 
 def _assign_groups(cells: pd.Series) -> pd.Series:

@@ -45,12 +45,14 @@ class PairList:
         is_genuine: (pairs,) true where the pair has one subject.
         probes: (pairs,) index of each pair's probe, or None if the file has no probe column.
         references: (pairs,) index of each pair's gallery image, or else of its gallery subject, or else None.
+        gallery_subjects: (pairs,) index of each pair's gallery subject, or None if the file has no such column.
     """
 
     scores: Scores
     is_genuine: Mask
     probes: Rows | None
     references: Rows | None
+    gallery_subjects: Rows | None
 
     @cached_property
     def has_score(self) -> Mask:
@@ -86,10 +88,12 @@ class PairList:
 
     def drop_failures(self) -> PairList:
         """Return the list of the scored pairs alone, which is self if all have a score."""
-        if self.has_score.all():
-            return self
-        probes, references = (None if side is None else side[self.has_score] for side in (self.probes, self.references))
-        return PairList(self.scores[self.has_score], self.is_genuine[self.has_score], probes, references)
+        return self if self.has_score.all() else self.select_pairs(self.has_score)
+
+    def select_pairs(self, mask: Mask) -> PairList:
+        """Return the list of the pairs at which the (pairs,) `mask` is true."""
+        indices = (None if ids is None else ids[mask] for ids in (self.probes, self.references, self.gallery_subjects))
+        return PairList(self.scores[mask], self.is_genuine[mask], *indices)
 
     def compute_metrics(self) -> dict[str, Any]:
         """Return the keys of a protocol's entry in `results.json`, with `unscored_pairs`, `roc` and `open_set`."""
@@ -113,15 +117,15 @@ class PairList:
         }
 
     def _count_failures(self) -> tuple[FailureCount | None, FailureCount | None]:
-        """Count the probes with no score, and the references with no score that were paired with another probe."""
+        """Count the probes with no score, and the gallery subjects with none that were paired with another probe."""
         if self.probes is None:
             return None, None
         is_acquired = np.isin(self.probes, self.probes[self.has_score])
         probes = FailureCount(len(np.unique(self.probes[~is_acquired])), len(self.pair_counts))
-        if self.references is None:
+        if (subjects := self.gallery_subjects) is None:
             return probes, None
-        failed_references = np.setdiff1d(self.references[is_acquired], self.references[self.has_score])
-        return probes, FailureCount(len(failed_references), len(np.unique(self.references)))
+        failed_subjects = np.setdiff1d(subjects[is_acquired], subjects[self.has_score])
+        return probes, FailureCount(len(failed_subjects), len(np.unique(subjects)))
 
 
 def read_pairs(file: Path, distance: bool = False) -> PairList:
@@ -161,15 +165,13 @@ def read_pairs(file: Path, distance: bool = False) -> PairList:
         _index_images(find_column(PROBE), subjects[0]),
         _index_images(find_column(GALLERY), subjects[1]),
     )
+    gallery_subjects = _index_images(subjects[1], None)
+    pairs = PairList(
+        scores, is_genuine, probes, gallery_subjects if references is None else references, gallery_subjects
+    )
     if probes is not None and references is not None:
-        rows = _select_distinct_pairs(
-            file, table.index, probes * (references.max() + 1) + references, scores, is_genuine
-        )
-        pairs = PairList(scores[rows], is_genuine[rows], probes[rows], references[rows])
-    else:
-        pairs = PairList(
-            scores, is_genuine, probes, _index_images(subjects[1], None) if references is None else references
-        )
+        pair_ids = probes * (references.max() + 1) + references
+        pairs = pairs.select_pairs(_select_distinct_pairs(file, table.index, pair_ids, scores, is_genuine))
     _reject_inverted_scores(file, pairs.drop_failures().verification, is_distance)
     return pairs
 

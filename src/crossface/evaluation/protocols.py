@@ -16,7 +16,7 @@ from crossface.data.samples import Dataset, Protocol, Rows, append_rows, create_
 from crossface.errors import CrossfaceError, format_examples
 from crossface.evaluation.failures import FailureCount, summarize_failures
 from crossface.evaluation.metrics import Identification, Verification, get_rates, summarize_metrics
-from crossface.evaluation.units import Unit, build_sides
+from crossface.evaluation.units import Unit, build_sides, mark_mixed_values
 from crossface.runtime.prefetch import PrefetchLoader
 from crossface.runtime.progress import create_progress_bar
 
@@ -108,12 +108,13 @@ class Comparison:
         probes, gallery = self.attempted_sides
         metrics = summarize_metrics(self.verification, self.identification, len(gallery))
         if self.has_failures:
+            subject_count = gallery["subject"].nunique()
             metrics["failures"] = summarize_failures(
                 self.verification,
                 self.drop_failures().compute_metrics(),
                 len(probes) * len(gallery) - self.scores.size,
                 FailureCount(len(self.failed_probes), len(probes)),
-                FailureCount(len(self.failed_gallery), len(gallery)),
+                FailureCount(subject_count - self.gallery["subject"].nunique(), subject_count),
             )
         return metrics
 
@@ -134,10 +135,13 @@ class Comparison:
 def pool_gallery(gallery: pd.DataFrame, failed_gallery: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return each subject's first row of both tables, sorted by subject, with the subject as its `path`.
 
-    A subject has failed to enroll only if it has no row in `gallery`.
+    A subject has failed to enroll only if it has no row in `gallery`. Text that varies within a subject is `MIXED`.
     """
     enrolled, failed = (
-        side.drop_duplicates("subject").sort_values("subject").assign(path=lambda rows: rows["subject"])
+        mark_mixed_values(side, side["subject"].to_numpy())
+        .drop_duplicates("subject")
+        .sort_values("subject")
+        .assign(path=lambda rows: rows["subject"])
         for side in (gallery, failed_gallery[~failed_gallery["subject"].isin(gallery["subject"])])
     )
     return enrolled, failed

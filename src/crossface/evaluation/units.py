@@ -1,6 +1,6 @@
 """`evaluation.unit`: whether a probe or a gallery entry is an image or a clip."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from crossface.data.clips import QUALITY, encode_clips, get_frame_indices
 from crossface.data.samples import Dataset, Protocol, Rows
 from crossface.evaluation.pooling import pool_templates
+from crossface.evaluation.views import add_view_column
 
 Unit = Literal["image", "clip"]
 MIXED = "(mixed)"
@@ -46,8 +47,20 @@ def build_sides(dataset: Dataset, protocol: Protocol, unit: Unit) -> tuple[Side,
     """
     build_side = _build_clip_side if unit == "clip" else _build_image_side
     return (
-        build_side(dataset.table.iloc[protocol.probes], protocol.failed_probes),
-        build_side(dataset.table.iloc[protocol.gallery], protocol.failed_gallery),
+        build_side(add_view_column(dataset.table.iloc[protocol.probes]), add_view_column(protocol.failed_probes)),
+        build_side(add_view_column(dataset.table.iloc[protocol.gallery]), add_view_column(protocol.failed_gallery)),
+    )
+
+
+def mark_mixed_values(rows: pd.DataFrame, entry_keys: NDArray[Any]) -> pd.DataFrame:
+    """Return `rows` with `MIXED` in each metadata cell whose text differs among the rows of one of `entry_keys`."""
+    columns = [
+        str(name)
+        for name, cells in rows.items()
+        if isinstance(cells.dtype, pd.StringDtype) and name not in ("path", "subject")
+    ]
+    return rows.assign(
+        **{name: rows[name].mask(rows[name].groupby(entry_keys).transform("nunique") > 1, MIXED) for name in columns}
     )
 
 
@@ -71,10 +84,8 @@ def _build_clip_side(table: pd.DataFrame, failures: pd.DataFrame) -> Side:
         qualities.astype(float).fillna(qualities.astype(float).groupby(entry_indices).transform("max")).fillna(1)
     )
     best_rows = qualities.where(rows.index < len(table), 0).groupby(entry_indices).idxmax().to_numpy()
-    entries = rows.assign(path=rows["path"].mask(clips >= 0, rows["clip"])).iloc[best_rows]
-    text_columns = [str(name) for name, cells in rows.items() if isinstance(cells.dtype, pd.StringDtype)]
-    for name in set(text_columns) - {"path", "subject"}:
-        entries[name] = entries[name].mask(rows[name].groupby(entry_indices).nunique().to_numpy() > 1, MIXED)
+    keys = rows["path"].mask(clips >= 0, rows["clip"])
+    entries = mark_mixed_values(rows, entry_indices).assign(path=keys).iloc[best_rows]
     entries["path"] = _make_unique(entries["path"])
     members = list(pd.Series(range(len(table))).groupby(entry_indices[: len(table)]).indices.values())
     scored = entries.iloc[: len(members)].set_axis(table.index[best_rows[: len(members)]])

@@ -13,6 +13,7 @@ from crossface.errors import CrossfaceError
 from crossface.evaluation.groups import check_columns
 from crossface.evaluation.protocols import Comparison, pool_gallery, select_primary_protocol
 from crossface.evaluation.score_files import escape_cells, read_scores
+from crossface.evaluation.shared_threshold import SharedRateCollector
 from crossface.evaluation.units import build_sides
 from crossface.recognition.model import Model
 from crossface.recognition.model_file import load_model
@@ -119,16 +120,13 @@ def _write_run_report(run_directory: Path, options: Mapping[str, Any], data_root
     results, config = read_results(run_directory), read_config(run_directory)
     report_config = ReportConfig(**config.get("report", {}) | dict(options))
     page, names = RunPage(report_config), read_run(run_directory).protocols
-    primary_name, primary = select_primary_protocol(names, report_config.protocol) if names else None, None
-    for name in names:
-        page.add(comparison := read_scores(run_directory / SCORES_DIRECTORY, name))
-        primary = comparison if name == primary_name else primary
+    primary_name = select_primary_protocol(names, report_config.protocol) if names else None
 
     def write_page(models: Sequence[Model], omission: str = "") -> Path:
         facts = describe_run(config, results, models) | ({"Left off this page": omission} if omission else {})
         return page.write(run_directory, results, facts)
 
-    if primary is None and ("identities" not in results or "reason" in results):
+    if not names and ("identities" not in results or "reason" in results):
         return write_page([])
     try:
         dataset = _load_run_dataset(config, data_root)
@@ -136,11 +134,21 @@ def _write_run_report(run_directory: Path, options: Mapping[str, Any], data_root
         if "by" in options or data_root:
             raise
         log.warning("The groups and the pictures are left out. %s", error)
+        dataset = None
+    shared, primary = SharedRateCollector(names, primary_name), None
+    for name in shared.names:
+        page.add(comparison := read_scores(run_directory / SCORES_DIRECTORY, name))
+        if name == primary_name and dataset is not None:
+            primary = comparison = _attach_rows(comparison, dataset, config)
+            check_columns(primary.probes, report_config.by or [])
+        shared.add(comparison)
+    if dataset is None:
+        if (results.get("shared_threshold") or {}).get("protocol") != primary_name:  # stored groups give diagnostics
+            results["shared_threshold"] = shared.entry
         return write_page([], "the groups and the pictures: the run's data was not at hand")
+    results["shared_threshold"] = shared.entry
     if primary is not None:
-        primary = _attach_rows(primary, dataset, config)
-        check_columns(primary.probes, report_config.by or [])
-        page.add_groups(primary)
+        page.add_groups(primary, shared.entry)
     models: list[Model] = []
     try:
         runs = config["weights"] if config["provenance"]["command"] == "evaluate" else str(run_directory)

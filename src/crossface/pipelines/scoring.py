@@ -5,6 +5,7 @@ from typing import Any
 
 from crossface.evaluation.protocols import get_protocol_rows, select_primary_protocol
 from crossface.evaluation.score_files import write_scores
+from crossface.evaluation.shared_threshold import SharedRateCollector
 from crossface.pipelines.job import Job
 from crossface.pipelines.report import describe_run
 from crossface.pipelines.result import RunResult
@@ -13,6 +14,7 @@ from crossface.recognition.scorer import Scorer
 from crossface.recognition.thresholds import ImpostorDistribution, fit_impostor_distributions, select_calibration_rows
 from crossface.reporting.diagnostics import list_diagnostics
 from crossface.reporting.run_page import RunPage
+from crossface.reporting.shared_rates import summarize_worst_groups
 from crossface.runs.directory import SCORES_DIRECTORY, VALIDATION_SCORES_DIRECTORY
 from crossface.training.loggers import get_wandb_run, log_values
 
@@ -37,9 +39,11 @@ def score_validation(job: Job, scorer: Scorer) -> None:
 def score_and_report(job: Job, scorer: Scorer) -> RunResult:
     """Score the protocols of `job` with `scorer`, and write the score files, the report and the logger's summary."""
     config, page, metrics, rocs = job.config, RunPage(job.config.report), {}, {}
-    names = [protocol.name for protocol in job.protocols]
-    primary_name = select_primary_protocol(names, config.report.protocol) if names else None
-    for comparison in job.compare_protocols(scorer, job.protocols):
+    protocols = {protocol.name: protocol for protocol in job.protocols}
+    primary_name = select_primary_protocol(protocols, config.report.protocol) if protocols else None
+    shared = SharedRateCollector(protocols, primary_name)
+    for comparison in job.compare_protocols(scorer, [protocols[name] for name in shared.names]):
+        shared.add(comparison)
         metrics[comparison.name], rocs[comparison.name] = (
             comparison.compute_metrics(),
             comparison.verification.compute_roc(),
@@ -48,9 +52,9 @@ def score_and_report(job: Job, scorer: Scorer) -> RunResult:
         if config.report.enabled:
             page.add(comparison)
             if comparison.name == primary_name:
-                page.add_groups(comparison)
+                page.add_groups(comparison, shared.entry)
                 page.add_images(comparison, scorer)
-    job.recorder.add(protocols=metrics)
+    job.recorder.add(protocols={name: metrics[name] for name in protocols}, shared_threshold=shared.entry)
     results, report_file = job.recorder.results, None
     if config.report.enabled:
         page.add_identities(results, scorer)
@@ -62,11 +66,18 @@ def score_and_report(job: Job, scorer: Scorer) -> RunResult:
 
 def _log_results(job: Job, primary_name: str | None, rocs: dict[str, Any], report_file: Path | None) -> None:
     results = job.recorder.results
-    protocols, summary = results["protocols"], {"findings": len(list_diagnostics(results))}
+    protocols = results["protocols"]
+    summary: dict[str, Any] = {"findings": len(list_diagnostics(results))}
     if primary_name:
         summary |= {key: protocols[primary_name][key] for key in ("auc", "eer", "rank1", "map")}
         summary["tar_at_far_1"] = protocols[primary_name]["tar_at_far"]["0.01"]
-    log_values(job.logger, {results["split"]: protocols, "result": summary})
+    shared_rates = {}
+    if shared := results["shared_threshold"]:  # a group's name is a manifest value, so only the extremes are sent
+        summary |= summarize_worst_groups(shared)
+        shared_rates = {
+            name: {key: rates[key] for key in ("tar", "far")} for name, rates in shared["protocols"].items()
+        }
+    log_values(job.logger, {results["split"]: protocols, "shared_threshold": shared_rates, "result": summary})
     if (run := get_wandb_run(job.logger)) is not None:
         from crossface.reporting import wandb_charts  # wandb is slow to import
 

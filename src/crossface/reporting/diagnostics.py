@@ -1,4 +1,4 @@
-"""Training diagnostics: warnings derived from a run's results, and per-epoch plots and tables."""
+"""Diagnostics: warnings derived from a run's results, and per-epoch plots and tables."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from crossface.evaluation.protocols import select_primary_protocol
 from crossface.reporting.page import Section
 from crossface.reporting.plots import Lines, draw_lines, render_plot
+from crossface.reporting.shared_rates import list_threshold_diagnostics
 from crossface.reporting.tables import Row, Table
 
 # Statistic of the final labels -> (minimum value, message template for a lower one).
@@ -62,6 +63,8 @@ def list_diagnostics(results: dict[str, Any]) -> list[str]:
         )
         if _is_clearly_worse(after, before):
             messages.append(f"Training made matching worse: the EER rose from {before:.1%} to {after:.1%}.")
+    if shared := results.get("shared_threshold"):
+        messages += list_threshold_diagnostics(shared)
     return messages
 
 

@@ -1,76 +1,73 @@
-"""Error rates by group, as a table and plots."""
+"""The rates of each group at the shared threshold, as tables and plots."""
+
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from crossface.evaluation.bootstrap import compute_interval
-from crossface.evaluation.groups import ERRORS, Group, compute_group_errors
-from crossface.evaluation.protocols import Comparison
-from crossface.reporting.failure_rates import FAILURE_NOTE
+from crossface.evaluation.shared_threshold import Rates
 from crossface.reporting.page import Section
 from crossface.reporting.plots import render_plot
-from crossface.reporting.tables import Row, Table, build_interval_cells
+from crossface.reporting.shared_rates import build_rate_cells, describe_threshold
+from crossface.reporting.tables import Rate, Row, Table
 
-CANDIDATE_FARS = (0.01, 0.05)  # the first that the impostor pair count resolves is used
 MAX_PLOTTED_GROUPS = 40
+GROUP_TABLE_NAME, PAIR_TABLE_NAME = "groups", "group_pairs"
 GROUP_PLOT_NAMES = {"FRR": "groups_frr", "FAR": "groups_far"}
 
 
-def build_group_section(comparison: Comparison, columns: list[str] | None) -> Section:
-    """Report FRR and FAR for each group of probes, at one threshold shared by all groups.
+def build_group_section(shared: dict[str, Any] | None, failure_note: str = "") -> Section:
+    """Report the rates of each group of probes, and of each pair of a probe's and a gallery entry's value.
 
     Args:
-        comparison: Scores whose probe and gallery tables have the manifest's columns.
-        columns: Columns to group by; None selects them automatically.
+        shared: The `shared_threshold` entry of a run's results, or None if it has none.
+        failure_note: Appended to the tables' captions.
 
     Returns:
         The section. It has only a note if there are no groups or too few impostor pairs.
     """
     section = Section("Errors by group")
-    far = next(
-        (far for far in CANDIDATE_FARS if comparison.verification.compute_threshold_at_far(far) is not None), None
-    )
-    if far is None:
+    if shared is None:
         section.note = "There are too few impostor pairs to set a threshold."
         return section
-    groups = list(
-        compute_group_errors(comparison, float(comparison.verification.compute_threshold_at_far(far) or 0), columns)
-    )
-    if not groups:
+    if not shared["groups"]:
         section.note = "No column of the manifest sorts the probes into groups. Add one, such as sex or age."
         return section
-    rows: list[Row] = [
-        {
-            "Column": group.column,
-            "Value": group.value,
-            "People": group.people,
-            "Probes": group.probes,
-            **build_interval_cells(ERRORS, group.errors, compute_interval(group.rounds)),
-        }
-        for group in groups
-    ]
-    caption = (
-        f"The probes of protocol {comparison.name} by group, in percent with 95% intervals, all at the one "
-        f"threshold that gives {far:.0%} FAR overall. FAR is against the whole gallery, and then against its images of "
-        "the same group. An interval from a few people, or from no errors, is too narrow."
-    )
-    caption += f" {FAILURE_NOTE}" * comparison.has_failures
-    section.tables.append(Table("groups", caption, rows))
-    drawn = groups[:MAX_PLOTTED_GROUPS]
-    for error, name in GROUP_PLOT_NAMES.items():
-        caption = f"{error} by group, with 95% intervals." + f" The first {len(drawn)}." * (len(drawn) < len(groups))
-        section.plots.append(
-            render_plot(name, caption, _draw_group_errors, drawn, error, size=(4.4, 0.9 + 0.24 * len(drawn)))
-        )
+    suffix = (
+        f", in percent with 95% intervals, all at {describe_threshold(shared)}. An interval from a few people, or from "
+        f"no errors, is too narrow. {failure_note}"
+    ).strip()
+    if rows := [_build_group_row(group) for group in shared["groups"] if group["gallery"] is None]:
+        section.tables.append(Table(GROUP_TABLE_NAME, "Each group of probes against the whole gallery" + suffix, rows))
+        drawn = rows[:MAX_PLOTTED_GROUPS]
+        for error, name in GROUP_PLOT_NAMES.items():
+            caption = f"{error} by group, with 95% intervals." + f" The first {len(drawn)}." * (len(drawn) < len(rows))
+            size = 4.4, 0.9 + 0.24 * len(drawn)
+            section.plots.append(render_plot(name, caption, _draw_group_errors, drawn, error, size=size))
+    if rows := [_build_pair_row(group) for group in shared["groups"] if group["gallery"] is not None]:
+        section.tables.append(Table(PAIR_TABLE_NAME, "Each group of probes against each of the gallery" + suffix, rows))
     return section
 
 
-def _draw_group_errors(axes: Axes, groups: list[Group], error: str) -> None:
-    error_index, rows = ERRORS.index(error), -np.arange(len(groups))
-    columns = list(dict.fromkeys(group.column for group in groups))
-    colors = [f"C{columns.index(group.column)}" for group in groups]
-    low, high = 100 * np.array([compute_interval(group.rounds)[:, error_index] for group in groups]).T
-    axes.hlines(rows, low, high, colors=colors)
-    axes.scatter([100 * group.errors[error_index] for group in groups], rows, c=colors, s=18)
-    axes.set_yticks(rows, [f"{group.column[:14]}: {group.value[:16]}" for group in groups])
-    axes.set(xlabel=f"{error}, %", ylim=(0.4 - len(groups), 0.6))
+def _build_group_row(group: Rates) -> Row:
+    cells = build_rate_cells(group)
+    tar = cells["TAR"]
+    frr = Rate(1 - tar.value, tar.interval and (1 - tar.interval[1], 1 - tar.interval[0]))
+    counts = {"People": group["probe_subjects"], "Probes": group["probes"]}
+    return {"Column": group["column"], "Value": group["probe"], **counts, "FRR": frr, **cells}
+
+
+def _build_pair_row(group: Rates) -> Row:
+    values = {"Column": group["column"], "Probe": group["probe"], "Gallery": group["gallery"]}
+    counts = {"Probe people": group["probe_subjects"], "Gallery people": group["gallery_subjects"]}
+    return {**values, **counts, **build_rate_cells(group)}
+
+
+def _draw_group_errors(axes: Axes, rows: list[dict[str, Any]], error: str) -> None:
+    positions, columns = -np.arange(len(rows)), list(dict.fromkeys(row["Column"] for row in rows))
+    colors = [f"C{columns.index(row['Column'])}" for row in rows]
+    low, high = 100 * np.array([row[error].interval or (np.nan, np.nan) for row in rows]).T
+    axes.hlines(positions, low, high, colors=colors)
+    axes.scatter([100 * row[error].value for row in rows], positions, c=colors, s=18)
+    axes.set_yticks(positions, [f"{row['Column'][:14]}: {row['Value'][:16]}" for row in rows])
+    axes.set(xlabel=f"{error}, %", ylim=(0.4 - len(rows), 0.6))

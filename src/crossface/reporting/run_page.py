@@ -7,20 +7,24 @@ from typing import Any
 from crossface.evaluation.bootstrap import ROUNDS, compute_interval
 from crossface.evaluation.metrics import RATES, get_rates
 from crossface.evaluation.protocols import Comparison
+from crossface.evaluation.shared_threshold import SharedThreshold
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.config import ReportConfig
 from crossface.reporting.curves import ProtocolScores, build_curve_plots, build_histogram_plot
 from crossface.reporting.diagnostics import build_diagnostics_section, list_diagnostics
 from crossface.reporting.faces import ATTENTION, RETRIEVAL, build_attention_section, build_retrieval_section
 from crossface.reporting.failure_rates import FAILURE_NOTE, build_failure_rows
-from crossface.reporting.group_rates import GROUP_PLOT_NAMES, build_group_section
+from crossface.reporting.group_rates import GROUP_PLOT_NAMES, GROUP_TABLE_NAME, PAIR_TABLE_NAME, build_group_section
 from crossface.reporting.identities import IDENTITIES, build_identity_section
 from crossface.reporting.page import ASSET_DIRECTORY, Page, Section
+from crossface.reporting.shared_rates import build_rate_cells, describe_threshold
 from crossface.reporting.tables import Rate, Row, Table, build_interval_cells
 from crossface.reporting.tsne import build_tsne_section
 
 PERSONAL_DATA_FILES = [f"{name}.pdf" for name in (RETRIEVAL, ATTENTION, IDENTITIES, *GROUP_PLOT_NAMES.values())]
-PERSONAL_DATA_FILES += [f"{name}.{extension}" for name in (RETRIEVAL, "groups") for extension in ("csv", "tex")]
+PERSONAL_DATA_FILES += [
+    f"{name}.{extension}" for name in (RETRIEVAL, GROUP_TABLE_NAME, PAIR_TABLE_NAME) for extension in ("csv", "tex")
+]
 
 
 @dataclass
@@ -36,9 +40,12 @@ class RunPage:
         """Add the rates, intervals and curves of `comparison`."""
         self.protocol_scores[comparison.name] = ProtocolScores.from_comparison(comparison)
 
-    def add_groups(self, comparison: Comparison) -> None:
-        """Add the error rates of `comparison` by the columns in `report.by`."""
-        self.detail_sections.append(build_group_section(comparison, self.config.by))
+    def add_groups(self, comparison: Comparison, shared: dict[str, Any] | None) -> None:
+        """Add the groups of the `shared_threshold` entry `shared`, or those of `comparison` by `report.by`."""
+        if shared and self.config.by is not None:
+            threshold = SharedThreshold(shared["protocol"], shared["far"], shared["score"])
+            shared = shared | {"groups": threshold.summarize_groups(comparison, self.config.by)}
+        self.detail_sections.append(build_group_section(shared, FAILURE_NOTE * comparison.has_failures))
 
     def add_images(self, comparison: Comparison, scorer: Scorer) -> None:
         """Add the retrieval, t-SNE and attention figures. `comparison` must be indexed by rows of `scorer.dataset`."""
@@ -81,21 +88,29 @@ class RunPage:
         if not self.protocol_scores:
             section.note = "" if "reason" in results else "The data has no held-out people, so nothing was scored."
             return section
+        protocols = {name: self.protocol_scores[name] for name in results["protocols"]}
         rows: list[Row] = [
             {
                 "Protocol": name,
                 "People": len(scores.subjects),
                 **build_interval_cells(RATES, scores.rates, compute_interval(scores.bootstrap_rates)),
             }
-            for name, scores in self.protocol_scores.items()
+            for name, scores in protocols.items()
         ]
         caption = (
             f"The {results['split']} people, in percent, with 95% intervals from {ROUNDS:,} bootstrap rounds over "
             "people. TAR is taken at the most lenient threshold whose FAR is at most the target, and n/a marks a FAR "
             "that the impostor pairs are too few to resolve."
         )
-        failure_rows = build_failure_rows({name: scores.metrics for name, scores in self.protocol_scores.items()})
+        failure_rows = build_failure_rows({name: scores.metrics for name, scores in protocols.items()})
         section.tables.append(Table("results", caption + f" {FAILURE_NOTE}" * bool(failure_rows), rows))
+        if shared := results.get("shared_threshold"):
+            caption = (
+                f"Every protocol at {describe_threshold(shared)}, as in a deployed matcher, in percent with 95% "
+                "intervals. The rounds keep that threshold fixed."
+            )
+            rows = [{"Protocol": name, **build_rate_cells(rates)} for name, rates in shared["protocols"].items()]
+            section.tables.append(Table("shared_threshold", caption + f" {FAILURE_NOTE}" * bool(failure_rows), rows))
         if before := results.get("before_training"):
             rows = [
                 {"Protocol": name, **dict(zip(RATES, map(Rate, get_rates(metrics)), strict=True))}
@@ -104,11 +119,11 @@ class RunPage:
             section.tables.append(Table("before_training", "The same, before training.", rows))
         if failure_rows:
             caption = (
-                "The probes (failure to acquire) and gallery entries (failure to enroll) that gave no template, and "
+                "The probes (failure to acquire) and gallery subjects (failure to enroll) that gave no template, and "
                 "the rates without them, in percent. These rates overstate the whole system's accuracy."
             )
             rows = [{"Protocol": name, **cells} for name, cells in failure_rows.items()]
             section.tables.append(Table("failures", caption, rows))
-        curves = {name: [scores] for name, scores in self.protocol_scores.items()}
-        section.plots = [*build_curve_plots(curves), build_histogram_plot(self.protocol_scores)]
+        curves = {name: [scores] for name, scores in protocols.items()}
+        section.plots = [*build_curve_plots(curves), build_histogram_plot(protocols)]
         return section

@@ -5,12 +5,13 @@ from typing import Any
 
 from crossface.evaluation.metrics import RATES, get_rates
 from crossface.reporting.failure_rates import FAILURE_NOTE, build_failure_cells, build_failure_rows
+from crossface.reporting.shared_rates import build_rate_cells, describe_threshold, list_distinct_groups
 from crossface.reporting.tables import Rate
 from crossface.reporting.terminal import print_table
 
 
 def print_results(results: dict[str, Any]) -> None:
-    """Print each protocol's rates from a run's `results`, and those before training if it has them."""
+    """Print each protocol's rates from a run's `results`, before training too, and those at the shared threshold."""
     titles = {"protocols": "Results"}
     if results.get("before_training"):
         titles = {"before_training": "Before training", "protocols": "After training"}
@@ -26,6 +27,22 @@ def print_results(results: dict[str, Any]) -> None:
         headings = ["Protocol", *next(iter(failure_rows.values()))]
         rows = [[name, *(rate.format_text()[0] for rate in cells.values())] for name, cells in failure_rows.items()]
         print_table(headings, rows, 1, "Failures (in percent)")
+    if shared := results.get("shared_threshold"):
+        _print_shared_rates(shared)
+
+
+def _print_shared_rates(shared: dict[str, Any]) -> None:
+    entries = [(["protocol", name, ""], rates) for name, rates in shared["protocols"].items()]
+    entries += [
+        ([group["column"], group["probe"], group["gallery"] or ""], group) for group in list_distinct_groups(shared)
+    ]
+    rows = [
+        [*labels, rates["probe_subjects"], *(rate.format_text()[0] for rate in build_rate_cells(rates).values())]
+        for labels, rates in entries
+    ]
+    if len(rows) > 1:  # the primary protocol alone repeats the results
+        headings = ["By", "Probes", "Gallery", "People", "TAR", "FAR", "TAR at own\nthreshold"]
+        print_table(headings, rows, 3, f"At {describe_threshold(shared)} (in percent)")
 
 
 def build_score_file_rows(metrics: dict[str, Any]) -> dict[str, Rate | int]:

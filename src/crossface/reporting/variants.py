@@ -46,6 +46,7 @@ class Run:
         if self.is_validation:
             return self
         results = self.results | {"split": "val", "protocols": self.results.get("validation") or {}}
+        results.pop("shared_threshold", None)  # it describes the test split
         return replace(self, results=results, score_subdirectory="validation_scores")
 
 
@@ -104,6 +105,15 @@ class Variant:
             table = table.join(pd.DataFrame(rows, columns=list(FAILURE_RATES)))
         return {str(name): Rate(rates.mean(), spread=rates.std()) for name, rates in table.items()}
 
+    def summarize_shared_rates(self, protocol: str) -> dict[str, Rate]:
+        """Return the same for the TAR and FAR of `protocol` at each run's shared threshold; n/a if a run has none."""
+        entries = [(run.results.get("shared_threshold") or {}).get("protocols", {}) for run in self.finished]
+        table = pd.DataFrame([entry.get(protocol, {}) for entry in entries], columns=["tar", "far"], dtype=float)
+        return {
+            f"{str(name).upper()} at the shared threshold": Rate(rates.mean(skipna=False), spread=rates.std())
+            for name, rates in table.items()
+        }
+
 
 def has_failures(variants: Sequence[Variant]) -> bool:
     """Return whether a probe or a gallery entry failed in any protocol of any run of `variants`."""
@@ -139,11 +149,15 @@ def build_protocols_section(variants: Sequence[Variant]) -> Section:
     show_failures = has_failures(variants)
     rows: list[Row] = [
         {"Protocol": protocol, **variant.cells, **variant.summarize_rates(protocol, show_failures=show_failures)}
+        | variant.summarize_shared_rates(protocol)
         for protocol in dict.fromkeys(name for variant in variants for name in variant.protocols)
         for variant in variants
         if protocol in variant.protocols
     ]
-    caption = "Each protocol, in percent: the mean and standard deviation over seeds."
+    caption = (
+        "Each protocol, in percent: the mean and standard deviation over seeds. The shared threshold is that of each "
+        "run's primary protocol; a run's own page gives its FAR, and the intervals."
+    )
     caption += f" {FAILURE_NOTE}" * show_failures
     return Section("Every protocol", [Table("protocols", caption, rows)] if len(rows) > len(variants) else [])
 

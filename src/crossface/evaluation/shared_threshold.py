@@ -1,0 +1,172 @@
+"""TAR and FAR of every protocol and group at one threshold, as in a deployed matcher.
+
+A protocol's own threshold absorbs any shift of its scores, so its `tar_at_far` can hide a failure.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array, csr_array
+
+from crossface.evaluation.bootstrap import Draws, Floats, compute_interval, draw_subjects
+from crossface.evaluation.groups import iter_groups, select_group_columns
+from crossface.evaluation.metrics import Mask, Verification
+from crossface.evaluation.protocols import Comparison
+
+CANDIDATE_FARS = (0.01, 0.05)  # the first that the impostor pair count resolves is used
+BLOCK_PAIR_COUNT = 2**22
+MIN_SUBJECT_COUNT = 5  # with fewer, a bootstrap interval is too narrow to support a conclusion
+
+Rates = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SharedThreshold:
+    """The `score` that a pair must exceed, which gives at most `far` on `protocol`."""
+
+    protocol: str
+    far: float
+    score: float
+
+    @classmethod
+    def from_comparison(cls, comparison: Comparison) -> Self | None:
+        """Return the threshold of `comparison`, or None if it has too few impostor pairs for `CANDIDATE_FARS`."""
+        for far in CANDIDATE_FARS:
+            if (score := comparison.verification.compute_threshold_at_far(far)) is not None:
+                return cls(comparison.name, far, float(score))
+        return None
+
+    def summarize_protocol(self, comparison: Comparison) -> Rates:
+        """Return the rates of all pairs of `comparison`.
+
+        An unscored genuine pair is a false reject, and FAR is over the scored impostor pairs.
+
+        Returns:
+            `tar` and `far`, with their 95% `tar_interval` and `far_interval`; `own_tar`, the TAR at the threshold that
+            gives `self.far` on these pairs alone; and the counts `probes`, `probe_subjects`, `gallery_subjects` and
+            `mated_subjects`, who are on both sides. A rate that the pairs cannot give is None.
+        """
+        probes, gallery, subject_count = comparison.subject_indices
+        masks = np.ones(len(probes), bool), np.ones(len(gallery), bool)
+        return self._summarize_pairs(comparison, *masks, draw_subjects(subject_count))
+
+    def summarize_groups(self, comparison: Comparison, columns: list[str]) -> list[Rates]:
+        """Return the rates of each group of `iter_groups(comparison, columns)`.
+
+        Each entry has the `column`, `probe` and `gallery` of its group, and the keys of `summarize_protocol`.
+        """
+        draws = draw_subjects(comparison.subject_indices[2])
+        entries = (
+            {"column": group.column, "probe": group.probe_value, "gallery": group.gallery_value}
+            | self._summarize_pairs(comparison, group.probe_mask, group.gallery_mask, draws)
+            for group in iter_groups(comparison, columns)
+        )
+        return [entry for entry in entries if entry["gallery"] is None or entry["far"] is not None]
+
+    def _summarize_pairs(self, comparison: Comparison, probe_mask: Mask, gallery_mask: Mask, draws: Draws) -> Rates:
+        """The masks select from `comparison.attempted_sides`."""
+        probes, gallery, subject_count = comparison.subject_indices
+        rows = np.flatnonzero(probe_mask[: len(comparison.probes)])
+        columns = np.flatnonzero(gallery_mask[: len(comparison.gallery)])
+        probe_counts, gallery_counts, scored_probe_counts, scored_gallery_counts = (
+            np.bincount(side, minlength=subject_count).astype(np.float64)
+            for side in (probes[probe_mask], gallery[gallery_mask], probes[rows], gallery[columns])
+        )
+        genuine_counts, scored_genuine_counts = (
+            probe_counts * gallery_counts,
+            scored_probe_counts * scored_gallery_counts,
+        )
+        accept_counts = self._count_accepts(comparison, rows, columns)
+        true_accept_counts = accept_counts.diagonal()
+
+        weights = np.c_[np.ones(subject_count), draws]  # round 0 is the original sample
+        false_accepts = (weights * (accept_counts @ weights)).sum(0) - true_accept_counts @ weights**2
+        impostors = (scored_probe_counts @ weights) * (scored_gallery_counts @ weights)
+        impostors -= scored_genuine_counts @ weights**2
+        with np.errstate(invalid="ignore"):
+            rates = np.c_[true_accept_counts @ weights / (genuine_counts @ weights), false_accepts / impostors]
+        (tar, far), (tar_interval, far_interval) = rates[0], compute_interval(rates[1:]).T
+
+        own_tar = None
+        if genuine_counts.any():
+            if probe_mask.all() and gallery_mask.all():
+                verification = comparison.verification
+            else:
+                verification = _select_scores(comparison, rows, columns)
+                verification = verification.add_failures(int((genuine_counts - scored_genuine_counts).sum()))
+            own_tar = verification.compute_tar_at_far(self.far)
+        return {
+            "tar": _to_json(tar),
+            "far": _to_json(far),
+            "tar_interval": _to_json(tar_interval),
+            "far_interval": _to_json(far_interval),
+            "own_tar": own_tar,
+            "probes": int(probe_mask.sum()),
+            "probe_subjects": int(np.count_nonzero(probe_counts)),
+            "gallery_subjects": int(np.count_nonzero(gallery_counts)),
+            "mated_subjects": int(np.count_nonzero(genuine_counts)),
+        }
+
+    def _count_accepts(self, comparison: Comparison, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> csr_array:
+        """Count the accepted pairs of `rows` and `columns`, by probe subject and gallery subject."""
+        probes, gallery, subject_count = comparison.subject_indices
+        counts = csr_array((subject_count, subject_count))
+        for block in np.array_split(rows, len(rows) * len(columns) // BLOCK_PAIR_COUNT + 1):
+            accepted_rows, accepted_columns = np.nonzero(comparison.scores[np.ix_(block, columns)] > self.score)
+            subjects = probes[block[accepted_rows]], gallery[columns[accepted_columns]]
+            counts += coo_array((np.ones(len(accepted_rows)), subjects), shape=counts.shape).tocsr()
+        return counts
+
+
+class SharedRateCollector:
+    """Builds the `shared_threshold` entry of `results.json`, one protocol at a time.
+
+    Args:
+        names: The protocols' names, in the entry's order.
+        primary_name: The protocol that sets the threshold.
+
+    Attributes:
+        names: The names in the order in which to `add` their comparisons.
+        entry: The threshold's `protocol`, `far` and `score`, and the rates of the `protocols` and of the primary one's
+            `groups`. It is None until the first `add`, and if the threshold cannot be set.
+    """
+
+    def __init__(self, names: Iterable[str], primary_name: str | None) -> None:
+        self._rates: dict[str, Rates] = {name: {} for name in names}
+        self._primary_name = primary_name
+        self._threshold: SharedThreshold | None = None
+        self.names = sorted(self._rates, key=lambda name: name != primary_name)
+        self.entry: dict[str, Any] | None = None
+
+    def add(self, comparison: Comparison) -> None:
+        """Add the rates of `comparison`. Those of the primary protocol include its groups."""
+        if comparison.name == self._primary_name and (threshold := SharedThreshold.from_comparison(comparison)):
+            groups = threshold.summarize_groups(comparison, select_group_columns(comparison))
+            self._threshold, self.entry = threshold, asdict(threshold) | {"protocols": self._rates, "groups": groups}
+        if self._threshold:
+            self._rates[comparison.name] = self._threshold.summarize_protocol(comparison)
+
+
+def has_reliable_tar(rates: Rates) -> bool:
+    """Return whether `rates` has a TAR, from at least `MIN_SUBJECT_COUNT` subjects."""
+    return bool(rates["mated_subjects"] >= MIN_SUBJECT_COUNT)
+
+
+def has_reliable_far(rates: Rates) -> bool:
+    """Return whether `rates` has a FAR, from at least `MIN_SUBJECT_COUNT` subjects on each side."""
+    return rates["far"] is not None and min(rates["probe_subjects"], rates["gallery_subjects"]) >= MIN_SUBJECT_COUNT
+
+
+def _select_scores(comparison: Comparison, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Verification:
+    scores, is_genuine = (matrix[np.ix_(rows, columns)] for matrix in (comparison.scores, comparison.is_genuine))
+    genuine, impostor = scores[is_genuine], scores[~is_genuine]
+    genuine.sort()
+    impostor.sort()
+    return Verification(genuine, impostor)
+
+
+def _to_json(values: Floats) -> Any:
+    return None if np.isnan(values).any() else values.tolist()
