@@ -40,6 +40,12 @@ def test_each_group_has_the_rates_of_its_own_pairs(simulate_comparison, monkeypa
         mask = (probes == group["probe"])[:, None] & ((gallery == group["gallery"]) | (group["gallery"] is None))
         scores, is_genuine = comparison.scores[mask], comparison.is_genuine[mask]
         assert group["far"] == pytest.approx(np.mean(scores[~is_genuine] > 1))
+        subjects = [side["subject"].to_numpy() for side in (comparison.probes, comparison.gallery)]
+        trimmed = (
+            mask & ~comparison.is_genuine & np.outer(subjects[0] != name, subjects[1] != name)
+            for name in set(subjects[0])
+        )
+        assert group["trimmed_far"] == pytest.approx(min(np.mean(comparison.scores[pairs] > 1) for pairs in trimmed))
         assert group["far_interval"][0] <= group["far"] <= group["far_interval"][1]
         if is_genuine.any():
             assert group["tar"] == pytest.approx(np.mean(scores[is_genuine] > 1))

@@ -54,6 +54,14 @@ def test_false_accepts_between_subjects_with_glasses_are_flagged():
     assert "the FAR exceeds 2% for accessory glasses x glasses (" in message
 
 
+@pytest.mark.parametrize(("subject_pairs", "count"), [([(0, 1), (2, 3), (4, 5)], 1), ([(0, 1), (0, 2), (0, 3)], 0)])
+def test_false_accepts_of_a_few_subject_pairs_are_flagged_unless_one_subject_explains_them(subject_pairs, count):
+    is_similar = np.zeros((32, 32), bool)
+    is_similar[*zip(*subject_pairs, strict=True)] = True
+    results = build_results(9 * is_similar[np.ix_(SUBJECTS, SUBJECTS)] + np.where(IS_GENUINE, 1, 0))
+    assert len(list_diagnostics(results)) == count
+
+
 def test_a_group_that_never_matches_is_flagged():
     (message,) = list_diagnostics(build_results(-3 * (select_pairs("pose", "turned") & IS_GENUINE)))
     assert "collapses for pose turned x turned (" in message

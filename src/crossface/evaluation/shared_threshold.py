@@ -46,8 +46,9 @@ class SharedThreshold:
 
         Returns:
             `tar` and `far`, with their 95% `tar_interval` and `far_interval`; `own_tar`, the TAR at the threshold that
-            gives `self.far` on these pairs alone; and the counts `probes`, `probe_subjects`, `gallery_subjects` and
-            `mated_subjects`, who are on both sides. A rate that the pairs cannot give is None.
+            gives `self.far` on these pairs alone; `trimmed_far`, the lowest FAR that omitting one subject gives; and
+            the counts `probes`, `probe_subjects`, `gallery_subjects` and `mated_subjects`, who are on both sides.
+            A rate that the pairs cannot give is None.
         """
         probes, gallery, subject_count = comparison.subject_indices
         masks = np.ones(len(probes), bool), np.ones(len(gallery), bool)
@@ -104,6 +105,7 @@ class SharedThreshold:
             "tar_interval": _to_json(tar_interval),
             "far_interval": _to_json(far_interval),
             "own_tar": own_tar,
+            "trimmed_far": _compute_trimmed_far(accept_counts, scored_probe_counts, scored_gallery_counts),
             "probes": int(probe_mask.sum()),
             "probe_subjects": int(np.count_nonzero(probe_counts)),
             "gallery_subjects": int(np.count_nonzero(gallery_counts)),
@@ -158,6 +160,15 @@ def has_reliable_tar(rates: Rates) -> bool:
 def has_reliable_far(rates: Rates) -> bool:
     """Return whether `rates` has a FAR, from at least `MIN_SUBJECT_COUNT` subjects on each side."""
     return rates["far"] is not None and min(rates["probe_subjects"], rates["gallery_subjects"]) >= MIN_SUBJECT_COUNT
+
+
+def _compute_trimmed_far(accept_counts: csr_array, probe_counts: Floats, gallery_counts: Floats) -> float | None:
+    """Return the lowest FAR without one subject, from the accepts by subject pair and the images by subject."""
+    true_accepts, genuine = accept_counts.diagonal(), probe_counts * gallery_counts
+    false_accepts = accept_counts.sum(0) + accept_counts.sum(1) - 2 * true_accepts  # each counts for both subjects
+    impostors = probe_counts * gallery_counts.sum() + gallery_counts * probe_counts.sum() - 2 * genuine
+    false_accepts, impostors = (counts.sum() / 2 - counts for counts in (false_accepts, impostors))
+    return float(np.min(false_accepts[impostors > 0] / impostors[impostors > 0])) if impostors.any() else None
 
 
 def _select_scores(comparison: Comparison, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Verification:

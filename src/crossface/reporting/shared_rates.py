@@ -63,9 +63,7 @@ def list_threshold_diagnostics(shared: dict[str, Any]) -> list[str]:
         examples = _format_worst(sorted(collapsed, key=lambda entry: entry[1]["tar"]), _format_tar)
         messages.append(f"{prefix}, the TAR is {primary_tar:.1%} overall, but collapses for {examples}.")
     max_far = MAX_FAR_RATIO * shared["far"]
-    if excessive := [
-        entry for entry in entries if has_reliable_far(entry[1]) and entry[1]["far_interval"][0] > max_far
-    ]:
+    if excessive := [entry for entry in entries if _is_excessive(entry[1], max_far)]:
         examples = _format_worst(sorted(excessive, key=lambda entry: -entry[1]["far"]), _format_far)
         messages.append(f"{prefix}, the FAR exceeds {max_far:.0%} for {examples}.")
     return messages
@@ -76,6 +74,14 @@ def _is_collapsed(rates: Rates, primary_tar: float) -> bool:
     return has_reliable_tar(rates) and any(
         rates["tar"] < fraction * tar and rates["tar_interval"][1] <= tar - MIN_TAR_DROP for tar, fraction in references
     )
+
+
+def _is_excessive(rates: Rates, max_far: float) -> bool:
+    """Among ten subjects, the interval of even five times the target reaches 0, so a large excess needs less."""
+    if not has_reliable_far(rates):
+        return False
+    is_large = rates["far"] > MAX_FAR_RATIO * max_far and rates["trimmed_far"] > max_far
+    return bool(is_large or rates["far_interval"][0] > max_far)
 
 
 def _format_tar(rates: Rates) -> str:
