@@ -1,7 +1,14 @@
+from pathlib import Path
+
+import cv2
 import numpy as np
 import pytest
 from PIL import ImageFilter
 
+import crossface
+from crossface.data.intensity import normalize_intensity
+from crossface.data.synthetic import SyntheticSubject
+from crossface.data.synthetic_head import HAIR_TRAITS, Hairstyle, render_head
 from crossface.data.tracking import iter_tracks
 from crossface.data.video import open_video
 
@@ -70,6 +77,47 @@ def test_a_video_of_crops_is_one_track_of_its_varied_and_sharp_frames(draw, writ
     assert get_spans([track]) == [(0, pytest.approx(1.2))]
     with open_video(file) as video:
         assert len(list(iter_tracks(video, "visible", yunet))) == 1
+
+
+def shake_image(image, count, rng):
+    """Return `count` noisy frames of `image`, each slightly rotated and shifted."""
+    pixels, frames = np.asarray(image), []
+    for angle, *shift in rng.normal(0, 1.5, (count, 3)):
+        affine = cv2.getRotationMatrix2D((32, 32), angle, 1) + np.c_[np.zeros((2, 2)), shift]
+        moved = cv2.warpAffine(pixels, affine, (64, 64), borderMode=cv2.BORDER_REPLICATE)
+        frames.append((moved + rng.normal(0, 2, moved.shape)).clip(0, 255).astype(np.uint8))
+    return frames
+
+
+@pytest.mark.parametrize("spectrum", ["visible", "thermal"])
+@pytest.mark.parametrize("detect", [False, True])
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_cut_in_a_video_of_crops_starts_a_track(draw, write_video, yunet, tmp_path, spectrum, detect, is_frozen):
+    faces, rng = [draw(subject, thermal=spectrum == "thermal")[0] for subject in (1, 2)], np.random.default_rng(0)
+    frames = [frame for face in faces for frame in ([face] * 5 if is_frozen else shake_image(face, 5, rng))]
+    with open_video(write_video(tmp_path / "a.mkv", frames, rate=2)) as video:
+        tracks = list(iter_tracks(video, spectrum, yunet if detect else None))
+    np.testing.assert_allclose(get_spans(tracks), [(0, 2), (2.5, 4.5)], atol=0.5 * detect)
+    assert [{item.frame.index // 5 for item in track.frames} for track in tracks] == [{0}, {1}]
+
+
+def test_a_turn_a_shutter_and_a_gain_jump_are_no_cut(write_video, tmp_path):
+    subject, rng, frames = SyntheticSubject.sample(np.random.default_rng(1)), np.random.default_rng(0), []
+    options = {"size": 64, "thermal": True, "smile": 0, "glasses": False}
+    hairstyle = Hairstyle({name: subject.traits[name] for name in HAIR_TRAITS}, False)
+    for yaw, count in [(0, 4), (15, 1), (30, 1), (45, 8)]:
+        counts = render_head(subject, np.random.default_rng(1), yaw=yaw, hairstyle=hairstyle, **options)[0]
+        frames += shake_image(normalize_intensity(np.asarray(counts, np.float32)), count, rng)
+    frames[-4:] = [np.full_like(frames[0], 90), *(frame // 2 + 60 for frame in frames[-3:])]
+    with open_video(write_video(tmp_path / "a.mkv", frames)) as video:
+        np.testing.assert_allclose(get_spans(iter_tracks(video, "thermal", None)), [(0, 1.3)])
+
+
+def test_a_video_with_a_cut_gives_no_template_of_two_subjects(draw, write_video, tmp_path):
+    model, rng = crossface.load(Path(__file__).parents[1] / "stored/format_6", "cpu"), np.random.default_rng(0)
+    frames = [frame for subject in (1, 2) for frame in shake_image(draw(subject, thermal=False)[0], 5, rng)]
+    with pytest.raises(crossface.CrossfaceError, match="2 faces that may be different people"):
+        model.embed([write_video(tmp_path / "a.mkv", frames)], "visible")
 
 
 def test_a_blank_video_has_no_track(write_video, tmp_path):

@@ -22,7 +22,7 @@ from crossface.data.video import open_video
 from crossface.runtime.files import get_file_signature, write_atomically
 from crossface.runtime.progress import create_progress_bar
 
-VERSION = 3  # increment whenever sampling or tracking changes a video's frames
+VERSION = 4  # increment whenever sampling or tracking changes a video's frames
 TRACK_COLUMNS = ["track", FRAME, QUALITY, TRACK_START, TRACK_END, *BOX, BOX_TURN]
 CORES_PER_TRACKER = 4  # `iter_tracks` has threads of its own
 

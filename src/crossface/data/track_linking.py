@@ -17,7 +17,6 @@ MIN_RIVAL_RATIO, MIN_RIVAL_MARGIN = 2, 0.4  # any other candidate must be this m
 # Appearance distances are 1 - correlation. Two subjects are rarely closer than the first limit. A track whose own
 # appearance varies gets `STEP_FACTOR` times its largest recent step, up to the second.
 APPEARANCE_LIMITS, STEP_FACTOR = (0.15, 0.25), 2
-CROP_STEP_FACTOR, MIN_CROP_STEP_COUNT = 4, 3
 HISTORY_LENGTH, SEARCH_RADIUS = 4, 6
 CUT_CHANGE, MIN_CUT_FRACTION = 0.15, 0.5  # a cut changes this fraction of the pixels by this much of the range
 
@@ -49,16 +48,15 @@ class TrackState:
     def extend_if_similar(self, box: Floats, time: float, patch: Pixels, is_crop: bool) -> bool:
         """Add a face and return True, unless its size or its appearance `patch` changes abruptly.
 
-        If `is_crop`, the face fills its frame. Such frames may be separate shots, so only a change far beyond the
-        track's own counts.
+        If `is_crop`, the face fills its frame and is always added: such frames may be separate shots, and `mark_cuts`
+        judges them.
         """
-        limit = max(APPEARANCE_LIMITS[0], (CROP_STEP_FACTOR if is_crop else STEP_FACTOR) * max(self.steps, default=0))
+        limit = np.inf
         if not is_crop:
+            limit = max(APPEARANCE_LIMITS[0], STEP_FACTOR * max(self.steps, default=0))
             limit = min(limit, APPEARANCE_LIMITS[self.measure_distance(box, time) < 1])
             if abs(np.log(get_side(box) / get_side(self.box))) > np.log(MAX_SCALE_CHANGE):
                 return False
-        elif len(self.steps) < MIN_CROP_STEP_COUNT:
-            limit = np.inf
         steps = (measure_appearance_distance(earlier, patch) for earlier in reversed(self.patches))
         if (step := next((step for step in steps if step <= limit), None)) is None:
             return False

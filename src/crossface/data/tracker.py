@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crossface.data.alignment import NO_GEOMETRY, Floats
+from crossface.data.cuts import mark_cuts
 from crossface.data.detection import (
     MAX_MIRRORED_SIDE,
     PYRAMID_SIDES,
@@ -53,8 +54,9 @@ def follow_faces(
         min(joblib.cpu_count(), MAX_WORKER_COUNT),
     )
     with ThreadPoolExecutor(worker_count) as pool:
-        for scan in pool.map(tracker.scan_frame, _number_changed_frames(candidates), buffersize=2 * worker_count):
-            yield from tracker.update_tracks(scan)
+        scans = pool.map(tracker.scan_frame, _number_changed_frames(candidates), buffersize=2 * worker_count)
+        for scan, follows_cut in mark_cuts(scans, _Scan.extract_crop_patch):
+            yield from tracker.update_tracks(scan, follows_cut)
     yield from tracker.end_tracks(tracker.open_tracks)
 
 
@@ -74,6 +76,10 @@ class _Scan:
     candidate: Candidate
     image: Image.Image | None
     faces: Floats
+
+    def extract_crop_patch(self) -> Pixels | None:
+        """Return the patch of the face if `image` is a face crop, or else None."""
+        return extract_patch(self.image, self.faces[0, :4]) if self.image and _is_crop(self.image, self.faces) else None
 
 
 @dataclass(eq=False)
@@ -105,8 +111,8 @@ class _Tracker:
         image = convert_frame(candidate.frame.image, self.spectrum, self.camera, PERCENTILES)
         return _Scan(candidate, image, self._detect_faces(image, PYRAMID_SIDES[not is_fine]))
 
-    def update_tracks(self, scan: _Scan) -> Iterator[Track]:
-        """Extend, start and end tracks with the next frame's `scan`, and yield those that end."""
+    def update_tracks(self, scan: _Scan, follows_cut: bool) -> Iterator[Track]:
+        """Update the tracks with the next frame's `scan` and its result of `mark_cuts`, and yield those that end."""
         frame, thumbnail, is_frozen = scan.candidate
         if scan.image is None:
             for track in self._seen_tracks:
@@ -115,8 +121,8 @@ class _Tracker:
         if scan.image is None:
             return
         faces = self._add_missed_faces(scan.image, scan.faces, frame.time)
-        is_crop = len(faces) == 1 and get_side(faces[0]) >= MIN_CROP_FRACTION * max(scan.image.size)
-        if not is_crop and self._thumbnail is not None and is_scene_cut(self._thumbnail, thumbnail):
+        is_crop = _is_crop(scan.image, faces)
+        if follows_cut or (not is_crop and self._thumbnail is not None and is_scene_cut(self._thumbnail, thumbnail)):
             yield from self.end_tracks(self.open_tracks)
         earlier_tracks, self._seen_tracks, self._thumbnail = self.open_tracks, [], thumbnail
         links = find_unambiguous_links([track.state for track in earlier_tracks], faces[:, :4], frame.time)
@@ -175,6 +181,10 @@ class _Tracker:
                 if not _find_overlaps(face, faces).any():
                     faces = np.vstack([faces, face])
         return faces
+
+
+def _is_crop(image: Image.Image, faces: Floats) -> bool:
+    return len(faces) == 1 and get_side(faces[0]) >= MIN_CROP_FRACTION * max(image.size)
 
 
 def _find_overlaps(face: Floats, faces: Floats) -> NDArray[np.bool_]:

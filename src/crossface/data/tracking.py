@@ -3,19 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from crossface.data.alignment import NO_GEOMETRY, Floats, crop_face
+from crossface.data.cuts import mark_cuts
 from crossface.data.face_checks import WINDOW, Face, find_face_error
 from crossface.data.face_scores import PRESENCE, normalize_contrast, score_windows
 from crossface.data.frame_sampling import (
     MAX_FRAME_COUNT,
     Candidate,
     FrameSelector,
+    Pixels,
     ProgressCallback,
     extract_patch,
     iter_candidates,
@@ -24,11 +28,12 @@ from crossface.data.images import ImageError
 from crossface.data.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.tracker import follow_faces
 from crossface.data.tracks import Track, TrackFrame, compute_quality
-from crossface.data.video import Video
+from crossface.data.video import Frame, Video
 
 SAMPLE_INTERVAL = 0.5  # seconds
 MIN_SAMPLE_COUNT = 16  # a video that is too short for this many samples is sampled more densely
-MIN_CROP_SAMPLE_COUNT, MAX_CROP_SAMPLE_COUNT = 48, 600  # likewise without detection, where a sample costs little
+CROP_SAMPLE_INTERVAL, MIN_CROP_SAMPLE_COUNT = 0.2, 48  # likewise without detection, where a sample costs little
+MIN_SHOT_LOGIT = -3  # a shot whose best presence logit is lower shows no face
 
 
 def iter_tracks(
@@ -50,7 +55,8 @@ def iter_tracks(
     Args:
         video: From `open_video`.
         spectrum: `visible`, `thermal` or `nir`.
-        weights: A YuNet file, from `get_detector_weights`. None declares a video of face crops, which is one track.
+        weights: A YuNet file, from `get_detector_weights`. None declares a video of face crops, whose tracks end only
+            at a cut.
         camera: Palette and polarity of a thermal video.
         geometry: Without `weights`, the (14,) landmarks or box of the face in every frame, instead of the whole frame.
         max_frame_count: The maximum length of `Track.frames`.
@@ -71,8 +77,9 @@ def iter_tracks(
     duration = video.duration or MIN_CROP_SAMPLE_COUNT * SAMPLE_INTERVAL
     checker = _FaceChecker(spectrum, camera, is_detected=weights is not None)
     if weights is None:
-        interval = max(min(SAMPLE_INTERVAL, duration / MIN_CROP_SAMPLE_COUNT), duration / MAX_CROP_SAMPLE_COUNT)
-        yield from _sample_crops(iter_candidates(video, interval, on_progress), checker, geometry, max_frame_count)
+        interval = min(CROP_SAMPLE_INTERVAL, duration / MIN_CROP_SAMPLE_COUNT)
+        samples = _iter_crop_samples(iter_candidates(video, interval, on_progress), checker, geometry)
+        yield from _split_at_cuts(samples, geometry, max_frame_count)
     else:
         candidates = iter_candidates(video, min(SAMPLE_INTERVAL, duration / MIN_SAMPLE_COUNT), on_progress)
         for track in follow_faces(candidates, spectrum, weights, camera, max_frame_count):
@@ -83,23 +90,56 @@ def iter_tracks(
     checker.raise_shared_error()
 
 
-def _sample_crops(
-    candidates: Iterator[Candidate], checker: _FaceChecker, geometry: Floats, max_count: int
-) -> Iterator[Track]:
-    """Select frames whose face is doubtful only if the video has no others, as its subject may have left."""
-    sure, doubtful = FrameSelector[TrackFrame](max_count), FrameSelector[TrackFrame](max_count)
-    start_time, end_time, crop = None, 0.0, None
+class _CropSample(NamedTuple):
+    """A `frame` with a usable face, its `patch` and its presence `logit`. A frozen frame has no patch."""
+
+    frame: Frame
+    patch: Pixels | None
+    logit: float
+
+
+def _iter_crop_samples(
+    candidates: Iterator[Candidate], checker: _FaceChecker, geometry: Floats
+) -> Iterator[_CropSample]:
+    crop = None
     for frame, _, is_frozen in candidates:
         if not is_frozen and (crop := checker.crop_usable_face(frame.image, geometry)) is not None:
             logit = float(score_windows(normalize_contrast(crop[..., 0])[None])[0, 0, 0, PRESENCE])
-            patch = extract_patch(Image.fromarray(crop), np.array([0.0, 0, *crop.shape[:2]]))
-            probability = (1 + np.tanh(logit / 2)) / 2
-            quality = compute_quality(patch, np.array([0.0, 0, *frame.image.size]), frame.image.size, probability)
-            (sure if logit > 0 else doubtful).add_item(TrackFrame(frame, geometry, quality), patch, quality)
-        if crop is not None:
-            start_time, end_time = frame.time if start_time is None else start_time, frame.time
-    if start_time is not None:
-        yield Track(0, start_time, end_time, sure.items or doubtful.items)
+            yield _CropSample(frame, extract_patch(Image.fromarray(crop), np.array([0.0, 0, *crop.shape[:2]])), logit)
+        elif crop is not None:
+            yield _CropSample(frame, None, np.nan)
+
+
+def _split_at_cuts(samples: Iterator[_CropSample], geometry: Floats, max_count: int) -> Iterator[Track]:
+    """Yield a track for each run of `samples` between cuts.
+
+    A shot's doubtful frames are selected only if it has no others, as its subject may have left. Likewise, a shot that
+    shows no face is yielded only if no other does.
+    """
+    shot_index, faceless_track, has_face = 0, None, False
+
+    def get_shot_index(marked_sample: tuple[_CropSample, bool]) -> int:
+        nonlocal shot_index
+        return (shot_index := shot_index + marked_sample[1])
+
+    for index, shot in groupby(mark_cuts(samples, lambda sample: sample.patch), get_shot_index):
+        sure, doubtful = FrameSelector[TrackFrame](max_count), FrameSelector[TrackFrame](max_count)
+        start_time, max_logit = np.inf, -np.inf
+        for (frame, patch, logit), _ in shot:
+            start_time = min(start_time, frame.time)
+            if patch is not None:
+                max_logit = max(max_logit, logit)
+                size, probability = frame.image.size, (1 + np.tanh(logit / 2)) / 2
+                quality = compute_quality(patch, np.array([0.0, 0, *size]), size, probability)
+                (sure if logit > 0 else doubtful).add_item(TrackFrame(frame, geometry, quality), patch, quality)
+        track = Track(index, start_time, frame.time, sure.items or doubtful.items)
+        if max_logit > MIN_SHOT_LOGIT:
+            has_face = True
+            yield track
+        else:
+            faceless_track = faceless_track or track
+    if faceless_track and not has_face:
+        yield faceless_track
 
 
 class _FaceChecker:
