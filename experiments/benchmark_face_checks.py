@@ -2,24 +2,25 @@
 
     python experiments/benchmark_face_checks.py MANIFEST...
 
-Only held-out rows are used. Each cell is the percentage rejected alone, then in batches of 32.
+Only held-out rows are used. Each cell is the percentage rejected alone, then in a dataset's audit of samples of 32.
 """
 
 import argparse
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image
 
 from crossface.data import load_dataset
 from crossface.data.alignment import NO_GEOMETRY, CropConfig, Floats, crop_face
-from crossface.data.face_checks import find_face_errors
+from crossface.data.face_checks import Face, find_face_error, find_shared_faults
 from crossface.data.geometry import normalize_geometry
 from crossface.data.images import ImageError, decode_image
 from crossface.data.intensity import DEFAULT_CAMERA
 from crossface.data.samples import GEOMETRY
 
-CONFIG, BATCH_SIZE = CropConfig(size=112, margin=0.12, grey=True), 32
+CONFIG, SAMPLE_SIZE = CropConfig(size=112, margin=0.12, grey=True), 32
 
 type Sample = tuple[Image.Image, Floats]
 
@@ -42,25 +43,20 @@ DAMAGES: dict[str, Callable[[Image.Image, Floats], Sample]] = {
 
 
 def measure_rejections(samples: list[Sample], spectrum: str) -> str:
-    """Return the percentages of `samples` that are rejected alone and in batches."""
-    images, rows, crops = [], [], []
+    """Return the percentages of `samples` that are rejected alone, and alone or in an audit."""
+    images, faces = [], []
     for image, geometry in samples:
-        try:
-            crops.append(crop_face(image, spectrum, CONFIG, row := np.array(normalize_geometry(geometry.tolist()))))
-        except ImageError:
-            continue
-        images.append(image)
-        rows.append(row)
-
-    def count_errors(batch: slice) -> int:
-        arrays = np.array(crops[batch]), np.array(rows[batch])
-        return len(find_face_errors(*arrays, images[batch].__getitem__, spectrum, CONFIG, DEFAULT_CAMERA))
-
-    accepted_counts = [
-        len(crops) - sum(count_errors(slice(start, start + size)) for start in range(0, len(crops), size))
-        for size in (1, BATCH_SIZE)
-    ]
-    return " / ".join(f"{100 - 100 * count / len(samples):.1f}" for count in accepted_counts)
+        with suppress(ImageError):
+            row = np.array(normalize_geometry(geometry.tolist()))
+            faces.append(Face(row, crop_face(image, spectrum, CONFIG, row)))
+            images.append(image)
+    options = spectrum, CONFIG, DEFAULT_CAMERA
+    accepted = {index for index, face in enumerate(faces) if not find_face_error(face, images[index], *options)}
+    audited = set(accepted)
+    for start in range(0, len(faces), SAMPLE_SIZE):
+        faults = find_shared_faults(faces[start : start + SAMPLE_SIZE], images[start:].__getitem__, *options)
+        audited -= {start + index for indices in faults.values() for index in indices}
+    return " / ".join(f"{100 - 100 * len(indices) / len(samples):.1f}" for indices in (accepted, audited))
 
 
 def main() -> None:

@@ -67,7 +67,7 @@ def test_every_problem_is_listed_at_once(refusal, own_faces, tmp_path, capsys):
         ("error", "same image is in more than one split", [f"{files[45]} = {files[-1]}"]),
         ("error", "more than one subject", [f"{files[50]} = {files[60]}"]),
         ("warning", "more than once", [f"{files[70]} = {files[72]}"]),
-        ("error", "blank", [files[42]]),
+        ("warning", "blank", [files[42]]),
         ("warning", "not in both", ["'=1+1"]),
     ]:
         rows = found[found["problem"].str.contains(problem)]

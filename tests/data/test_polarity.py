@@ -1,4 +1,5 @@
-from contextlib import suppress
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,9 +8,10 @@ from PIL import Image, ImageOps
 
 import crossface
 from crossface.cli.messages import replace_config_keys
-from crossface.data import load_dataset
+from crossface.data import load_dataset, polarity
 from crossface.data.alignment import NO_GEOMETRY, CropConfig, crop_face
 from crossface.data.crops import cache_crops
+from crossface.data.image_errors import DoubtfulImageError
 from crossface.data.images import convert_array
 from crossface.data.intensity import Camera, normalize_intensity
 from crossface.data.synthetic import SyntheticSubject, render_face
@@ -30,16 +32,51 @@ def heat_background(scene, level):
 @pytest.mark.parametrize("glasses", [False, True])
 def test_either_polarity_gives_the_white_hot_crop_at_any_margin(margin, glasses):
     rng, config = np.random.default_rng(0), CropConfig(size=48, margin=margin, grey=True)
-    read_count = 0
     for _ in range(5):
         image, points = render_face(SyntheticSubject.sample(rng), rng, size=64, thermal=True, smile=0, glasses=glasses)
         counts, geometry = np.asarray(image), np.r_[points.ravel(), NO_GEOMETRY[10:]]
         expected = compute_crop(counts, config, geometry, black_hot=False)
         np.testing.assert_array_equal(compute_crop(counts, config, geometry), expected)
-        with suppress(crossface.CrossfaceError):  # large lenses hide much of the skin
-            np.testing.assert_allclose(compute_crop(~counts, config, geometry), expected, atol=1)
-            read_count += 1
-    assert read_count >= (2 if glasses else 5)
+        np.testing.assert_allclose(compute_crop(~counts, config, geometry), expected, atol=1)
+
+
+def test_a_loose_black_hot_crop_is_inverted(draw):
+    scene = np.pad(draw(1, thermal=True)[0], 32)
+    np.testing.assert_allclose(compute_crop(~scene), compute_crop(~scene, black_hot=True), atol=1)
+
+
+def render_tight_crops_with_glasses(count):
+    rng, crops = np.random.default_rng(1), []
+    for _ in range(count):
+        image, points = render_face(SyntheticSubject.sample(rng), rng, size=96, thermal=True, smile=0, glasses=True)
+        x, y = points[:2].mean(axis=0).astype(int)
+        crops.append(normalize_intensity(np.asarray(image, np.float32)[y - 16 : y + 32, x - 24 : x + 24]))
+    return crops
+
+
+def test_tight_crops_with_glasses_are_white_hot():
+    model = crossface.load(Path(__file__).parents[1] / "stored/format_6", "cpu")
+    crops = render_tight_crops_with_glasses(12)
+    np.testing.assert_array_equal(model.crops(crops, "thermal"), model.crops(crops, "thermal", black_hot=False))
+
+
+@pytest.mark.parametrize("black_hot", [False, True])
+def test_a_dataset_selects_its_usual_polarity_and_a_model_file_keeps_it(own_faces, black_hot):
+    for file in own_faces.glob("*/thermal*.png") if black_hot else ():
+        Image.fromarray(~np.asarray(Image.open(file))).save(file)
+    camera = load_dataset("manifest", root=own_faces).camera
+    assert (camera.black_hot, camera.usual_black_hot) == (None, black_hot)
+    assert Camera.deserialize(camera.make_portable().model_dump()) == camera
+
+
+@pytest.mark.parametrize(
+    ("margin", "usual_black_hot", "expected"),
+    [(1, True, True), (1, False, False), (2, False, None), (-2, True, None), (3, False, True), (-3, True, False)],
+)
+def test_only_a_clear_face_overrules_its_camera(monkeypatch, margin, usual_black_hot, expected):
+    monkeypatch.setattr(polarity, "score_polarity", lambda _: np.array([0.0, margin, -9]))
+    with pytest.raises(DoubtfulImageError) if expected is None else nullcontext():
+        assert polarity.detect_black_hot(np.zeros((64, 64), np.float32), False, usual_black_hot) is expected
 
 
 def test_a_stated_polarity_is_obeyed(draw):
@@ -70,17 +107,13 @@ def test_temperatures_before_a_warm_background_are_white_hot(draw):
     np.testing.assert_array_equal(compute_crop(celsius), compute_crop(celsius, black_hot=False))
 
 
-@pytest.mark.parametrize(
-    "convert_scene",
-    [
-        lambda scene: normalize_intensity(heat_background(scene, 600)),
-        lambda scene: 22 + heat_background(scene, 2000) / 40,
-        lambda scene: ~np.pad(scene, 32),
-    ],
-    ids=["hot background", "temperatures", "loose black-hot crop"],
-)
-def test_an_ambiguous_polarity_must_be_stated(draw, convert_scene):
-    pixels = convert_scene(np.asarray(draw(1, thermal=True)[0]))
+def test_a_face_before_a_hot_background_is_white_hot(draw):
+    pixels = normalize_intensity(heat_background(np.asarray(draw(1, thermal=True)[0]), 600))
+    np.testing.assert_array_equal(compute_crop(pixels), compute_crop(pixels, black_hot=False))
+
+
+def test_a_dark_face_in_the_range_of_temperatures_needs_a_stated_polarity(draw):
+    pixels = 22 + ~np.asarray(draw(1, thermal=True)[0]) / 20
     with pytest.raises(crossface.CrossfaceError, match=r"black-hot.*data.black_hot=true or") as error:
         compute_crop(pixels)
     assert "--black-hot or --no-black-hot" in replace_config_keys(str(error.value))

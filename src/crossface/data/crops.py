@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from crossface.data.alignment import CropConfig, Floats
+from crossface.data.alignment import CropConfig
 from crossface.data.face_checks import extract_face
 from crossface.data.framing import correct_dataset_boxes
 from crossface.data.intensity import Camera
 from crossface.data.samples import Dataset, Rows
-from crossface.data.store import Records, cache_records
+from crossface.data.store import Records, Source, cache_records
 
-VERSION = 3  # increment whenever decoding or alignment changes a crop's pixels
+VERSION = 4  # increment whenever decoding or alignment changes a crop's pixels
 
 Crops = Records  # each record is a (height, width, 3) uint8 array
 
@@ -44,7 +44,7 @@ def cache_crops(dataset: Dataset, rows: Rows, config: CropConfig) -> Crops:
     )
 
 
-def _compute_crop(
-    config: CropConfig, camera: Camera, image: Image.Image, spectrum: str, geometry: Floats
-) -> NDArray[np.uint8]:
-    return extract_face(image, spectrum, config, geometry, camera)
+def _compute_crop(config: CropConfig, camera: Camera, image: Image.Image, source: Source) -> NDArray[np.uint8]:
+    if source.is_detected:  # detection has checked the face, once for every `config`
+        camera = camera.model_copy(update={"check_faces": False})
+    return extract_face(image, source.spectrum, config, source.geometry, camera)

@@ -19,7 +19,7 @@ from crossface.data.alignment import NO_GEOMETRY, CropConfig, Floats, crop_face
 from crossface.data.detection import convert_frame
 from crossface.data.face_scores import FRAMING, PRESENCE, WINDOW_MARGIN, WINDOW_SIDE, normalize_contrast, score_windows
 from crossface.data.geometry import BOX_HINT, MIN_FACE_SIDE, normalize_geometry
-from crossface.data.images import ImageError
+from crossface.data.image_errors import DoubtfulImageError, ImageError
 from crossface.data.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.samples import LANDMARKS
 from crossface.data.spectra import VISIBLE
@@ -68,7 +68,6 @@ def extract_face(
     config: CropConfig,
     geometry: Floats = NO_GEOMETRY,
     camera: Camera = DEFAULT_CAMERA,
-    is_detected: bool = False,
 ) -> NDArray[np.uint8]:
     """Return the (height, width, 3) crop of `crop_face`, whose arguments these are, if it holds a usable face.
 
@@ -76,7 +75,7 @@ def extract_face(
         ImageError: If `normalize_geometry` or `crop_face` does, or `find_face_error` finds one.
     """
     geometry = np.array(normalize_geometry(geometry.tolist()))
-    face = Face(geometry, crop_face(image, spectrum, config, geometry, camera), is_detected)
+    face = Face(geometry, crop_face(image, spectrum, config, geometry, camera))
     if error := find_face_error(face, image, spectrum, config, camera):
         raise error
     return face.crop
@@ -84,7 +83,7 @@ def extract_face(
 
 def find_face_error(
     face: Face, image: Image.Image, spectrum: str, config: CropConfig, camera: Camera
-) -> ImageError | None:
+) -> DoubtfulImageError | None:
     """Return an error if a crop is blank, rotated, a whole frame, cut by a box in another format, or not of a face.
 
     Args:
@@ -96,22 +95,22 @@ def find_face_error(
     """
     gray = _cut_window(face, config)
     if not camera.check_faces:
-        return ImageError(*BLANK) if _is_blank(gray) else None
+        return DoubtfulImageError(*BLANK) if _is_blank(gray) else None
     window = normalize_contrast(gray)
     presence, framing = score_windows(window[None])[0, 0, 0]
     if presence < SURE_LOGIT and _is_blank(gray):
-        return ImageError(*BLANK)
+        return DoubtfulImageError(*BLANK)
     if not np.isnan(face.geometry[0]):
         return None
     if presence < -SURE_LOGIT and np.isnan(face.geometry).all():
         with suppress(ImageError):
             if has_small_face(convert_frame(image, spectrum, camera)):
-                return ImageError(*WHOLE_FRAME)
+                return DoubtfulImageError(*WHOLE_FRAME)
     margins = _measure_presence_margins(window, presence)
     margins |= _measure_box_margin(face, lambda: image, spectrum, config, camera, framing, max_framing=0)
     for fault, (image_margin, _) in _get_margin_limits(spectrum).items():
         if margins.get(fault, -np.inf) > image_margin:
-            return ImageError(*fault)
+            return DoubtfulImageError(*fault)
     return None
 
 

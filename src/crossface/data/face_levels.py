@@ -1,4 +1,4 @@
-"""The brightness of a face's center and surroundings, from which its polarity and spectrum are inferred."""
+"""The brightness of a face's center and surroundings, from which its spectrum is inferred."""
 
 from typing import Any, NamedTuple, cast
 
@@ -11,7 +11,6 @@ FACE_MARGIN = 0.12  # the margin of the region that is measured, whatever `crop.
 GRID_SIZE = 32
 _Y, _X = (np.mgrid[:GRID_SIZE, :GRID_SIZE] + 0.5) * 2 / GRID_SIZE - 1
 IS_CENTER = np.hypot(_X / 0.55, (_Y - 0.1) / 0.65) < 1  # from the brows to the mouth
-IS_CORE = np.hypot(_X, _Y) < 0.25
 IS_CORNER = np.hypot(_X, _Y) > 1
 DETAIL_KERNEL = np.ones((5, 5), np.uint8)  # wider than an eye is high
 
@@ -25,25 +24,15 @@ class FaceLevels(NamedTuple):
         low: The region's 1st percentile.
         high: The region's 99th percentile.
         center: The median of the face's center, which is mostly skin.
-        center_quartile: The 25th percentile of the center.
         center_low: The 3rd percentile of the center.
-        core: The median of the innermost 5% of the region, which is still the face in a loose crop.
-        outside_low: The 3rd percentile outside the center.
-        corner: The median of the region's corners, which are mostly background.
-        corner_high: The 85th percentile of the corners.
-        contrast: The mean of the center, less that of the corners.
+        contrast: The mean of the center, less that of the corners, which are mostly background.
         dark_detail: The depth of the center's thin dark features, such as the eyes in a photograph.
     """
 
     low: float
     high: float
     center: float
-    center_quartile: float
     center_low: float
-    core: float
-    outside_low: float
-    corner: float
-    corner_high: float
     contrast: float
     dark_detail: float
 
@@ -73,21 +62,16 @@ def measure_face_levels(levels: NDArray[np.float32]) -> FaceLevels | None:
     if low == high:
         return None
     grid = (grid.clip(low, high) - low) / (high - low)
-    center_low, center_quartile, center = compute_quantiles(grid, IS_CENTER, 0.03, 0.25, 0.5)
+    center_low, center = compute_quantiles(grid, IS_CENTER, 0.03, 0.5)
     grid[~is_valid] = center
     corners = grid[IS_CORNER & is_valid]
-    corner, corner_high = compute_quantiles(grid, IS_CORNER if len(corners) else ~IS_CENTER, 0.5, 0.85)
+    background = corners.mean() if len(corners) else compute_quantiles(grid, ~IS_CENTER, 0.5)[0]
     detail = np.asarray(cv2.morphologyEx(grid, cv2.MORPH_BLACKHAT, DETAIL_KERNEL), np.float32)
     return FaceLevels(
         low=low,
         high=high,
         center=center,
-        center_quartile=center_quartile,
         center_low=center_low,
-        core=compute_quantiles(grid, IS_CORE, 0.5)[0],
-        outside_low=compute_quantiles(grid, ~IS_CENTER, 0.03)[0],
-        corner=corner,
-        corner_high=corner_high,
-        contrast=float(grid[IS_CENTER].mean() - (corners.mean() if len(corners) else corner)),
+        contrast=float(grid[IS_CENTER].mean() - background),
         dark_detail=compute_quantiles(detail, IS_CENTER, 0.95)[0],
     )

@@ -14,19 +14,19 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crossface.data import crops
-from crossface.data.alignment import NO_GEOMETRY, Floats, crop_face
+from crossface.data.alignment import NO_GEOMETRY, crop_face
 from crossface.data.detection import convert_frame, find_faces, get_detector_weights
 from crossface.data.face_checks import SURE_LOGIT, WINDOW, Face, find_face_error, has_small_face
 from crossface.data.face_scores import PRESENCE, normalize_contrast, score_windows
 from crossface.data.frame_sampling import decode_sample_image
-from crossface.data.images import ImageError
+from crossface.data.image_errors import DoubtfulImageError, ImageError
 from crossface.data.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.problems import report_error, report_warning
 from crossface.data.samples import BOX, BOX_TURN, GEOMETRY, LANDMARKS, Dataset, Rows
 from crossface.data.spectra import NIR
-from crossface.data.store import cache_records
+from crossface.data.store import Source, cache_records
 
-VERSION = 4  # increment whenever detection changes a frame's box or turn
+VERSION = 5  # increment whenever detection changes a frame's box or turn
 SAMPLE_SIZE = 7
 MIN_CROP_ASPECT, MAX_CROP_ASPECT = 1 / 1.2, 1.7  # height over width
 SENSOR_ASPECTS = (5 / 4, 4 / 3, 3 / 2)  # in portrait orientation
@@ -43,8 +43,8 @@ def add_face_boxes(dataset: Dataset, detector: Path | None) -> Dataset:
         detector: A YuNet ONNX file, or None to download it.
 
     Returns:
-        The dataset with `BOX` and `BOX_TURN` filled in. Frames with no face or several move to `left_out`, with a
-        warning.
+        The dataset with `BOX` and `BOX_TURN` filled in. Frames with no face, several or a doubtful one move to
+        `left_out`, with a warning.
 
     Raises:
         CrossfaceError: If the detector cannot be loaded, an image cannot be read, or more than half of a spectrum's
@@ -66,7 +66,9 @@ def add_face_boxes(dataset: Dataset, detector: Path | None) -> Dataset:
     table.loc[table.index[records.rows], [*BOX, BOX_TURN]] = detections[:, 1:]
     frames = table.iloc[records.rows].assign(faces=detections[:, 0])
     failed = frames[frames["faces"] != 1].assign(
-        reason=lambda rows: np.where(rows["faces"], "several faces", "no face")
+        reason=lambda rows: np.select(
+            [rows["faces"] > 1, rows["faces"] == 0], ["several faces", "no face"], "a doubtful face"
+        )
     )
     for reason, group in failed.groupby("reason"):
         report_warning(f"Frames with {reason} are left out", dataset.resolve_paths(group["path"]), MANUAL_BOX_HINT)
@@ -79,7 +81,7 @@ def add_face_boxes(dataset: Dataset, detector: Path | None) -> Dataset:
             if 2 * failure_count > frame_count
         ],
         "If the images are face crops, use data.detect=false. Otherwise rotate any that are not upright, or see "
-        "`crossface check` and give boxes.",
+        "`crossface check` and give boxes. If the faces are doubtful, check their spectrum, or set data.black_hot.",
     )
     return replace(dataset, table=table).drop_rows(failed.drop(columns="faces"))
 
@@ -126,14 +128,13 @@ def _find_rows_without_geometry(dataset: Dataset) -> Rows:
     return np.flatnonzero(dataset.table[GEOMETRY].isna().all(axis=1))
 
 
-def _detect_single_face(
-    weights: Path, camera: Camera, image: Image.Image, spectrum: str, geometry: Floats
-) -> NDArray[np.float64]:
-    """Return (6,) values: the count of usable faces, then the box and the turn if the count is 1, or else NaN."""
-    faces = find_faces(image, spectrum, weights, camera)
-    if len(faces) == 1:
-        geometry = np.r_[NO_GEOMETRY[: len(LANDMARKS)], faces[0, :4]]
-        crop = crop_face(image, spectrum, WINDOW, geometry, camera)
-        if find_face_error(Face(geometry, crop, is_detected=True), image, spectrum, WINDOW, camera):
-            faces = faces[:0]
-    return np.r_[len(faces), faces[0] if len(faces) == 1 else np.full(5, np.nan)]
+def _detect_single_face(weights: Path, camera: Camera, image: Image.Image, source: Source) -> NDArray[np.float64]:
+    """Return (6,) values: the count of faces, or -1 for one that is doubtful; then its box and turn, or else NaN."""
+    if len(faces := find_faces(image, source.spectrum, weights, camera)) != 1:
+        return np.r_[len(faces), np.full(5, np.nan)]
+    geometry = np.r_[NO_GEOMETRY[: len(LANDMARKS)], faces[0, :4]]
+    with suppress(DoubtfulImageError):
+        face = Face(geometry, crop_face(image, source.spectrum, WINDOW, geometry, camera), is_detected=True)
+        if not find_face_error(face, image, source.spectrum, WINDOW, camera):
+            return np.r_[1, faces[0]]
+    return np.r_[-1, np.full(5, np.nan)]

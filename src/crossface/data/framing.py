@@ -67,14 +67,14 @@ def select_turn(box: Floats, turn: float, spectrum: str, image_size: tuple[int, 
 
 
 def correct_dataset_boxes(dataset: Dataset, alignment: Alignment) -> Dataset:
-    """Return a shallow copy of `dataset` with `correct_boxes` applied, for cropping; or itself if it has no turns."""
+    """Return a shallow copy of `dataset` with `correct_boxes` applied, for cropping; or itself if none applies."""
     if BOX_TURN not in dataset.table or not any(map(any, CORRECTIONS[alignment])):
         return dataset
     boxes, turns = dataset.table[BOX].to_numpy(float, copy=True), dataset.table[BOX_TURN].to_numpy(float)
     for spectrum, rows in dataset.table.groupby("spectrum").indices.items():
         boxes[rows] = correct_boxes(boxes[rows], turns[rows], str(spectrum), alignment)
     corrected = copy(dataset)  # `replace` would validate the table and build its protocols again
-    corrected.table = dataset.table.drop(columns=BOX_TURN).assign(**dict(zip(BOX, boxes.T, strict=True)))
+    corrected.table = dataset.table.assign(**dict(zip(BOX, boxes.T, strict=True)))
     return corrected
 
 

@@ -16,6 +16,10 @@ class ImageError(CrossfaceError):
         return "{}. {}".format(*self.args)
 
 
+class DoubtfulImageError(ImageError):
+    """A readable image that a judgment of its pixels rejects. A run leaves out a few of these, and does not stop."""
+
+
 @contextmanager
 def add_error_context(image: object) -> Iterator[None]:
     """Re-raise an `ImageError` as a `CrossfaceError` whose message starts with `image`, a path or a label."""

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from crossface.data import palettes
 from crossface.data.face_levels import Box, sample_face
@@ -30,11 +30,15 @@ Percentiles = tuple[float, float]
 
 
 class Camera(ConfigModel):
-    """The encoding of a dataset's thermal images: the `data.*` keys of these names in `conf/frames.yaml`."""
+    """The encoding of a dataset's thermal images: the `data.*` keys of these names in `conf/frames.yaml`.
+
+    `usual_black_hot` has no key: it is the polarity of a sample of the images, for `detect_black_hot`.
+    """
 
     palette: str = palettes.AUTO
     black_hot: bool | None = None
     check_faces: bool = True
+    usual_black_hot: bool = Field(default=False, exclude_if=lambda value: not value)
 
     @field_validator("palette")
     @classmethod
@@ -50,6 +54,7 @@ class Camera(ConfigModel):
             palette=str(palette or self.palette),
             black_hot=self.black_hot if black_hot is None else black_hot,
             check_faces=self.check_faces,
+            usual_black_hot=self.usual_black_hot,
         )
 
     def get_palette_signature(self) -> object:
@@ -133,7 +138,8 @@ def convert_to_intensity(
 
     black_hot = spectrum == THERMAL and not frame.info.get(IS_RADIOMETRIC) and camera.black_hot
     if black_hot is None and face_box and (not fit or fit.palette.name):
-        black_hot = detect_black_hot(compute_levels(sample_face(frame, face_box)), is_high_bit_depth(frame))
+        face_levels = compute_levels(sample_face(frame, face_box))
+        black_hot = detect_black_hot(face_levels, is_high_bit_depth(frame), camera.usual_black_hot)
     levels = compute_levels(image)
     return repair_bad_pixels(-levels if black_hot else levels)
 

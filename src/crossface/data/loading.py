@@ -10,6 +10,7 @@ from crossface.data.frames import add_face_boxes, reject_whole_frames
 from crossface.data.framing import parse_box_turns
 from crossface.data.intensity import Camera
 from crossface.data.palette_selection import select_camera_palette
+from crossface.data.polarity_selection import select_camera_polarity
 from crossface.data.samples import Dataset
 from crossface.data.video_rows import expand_videos
 from crossface.defaults import read_defaults
@@ -50,10 +51,13 @@ def load_dataset(source: str | Mapping[str, Any], /, **options: Any) -> Dataset:
     dataset.table, dataset.camera = parse_box_turns(dataset.table), camera
     dataset.camera = select_camera_palette(dataset)
     if detection.detect or (detection.detect is None and dataset.whole_frames):
-        return add_face_boxes(expand_videos(dataset, True, detection.detector), detection.detector)
-    if detection.detect is None:
-        reject_whole_frames(dataset)
-    return expand_videos(dataset, False, None)
+        dataset = add_face_boxes(expand_videos(dataset, True, detection.detector), detection.detector)
+    else:
+        if detection.detect is None:
+            reject_whole_frames(dataset)
+        dataset = expand_videos(dataset, False, None)
+    dataset.camera = select_camera_polarity(dataset)
+    return dataset
 
 
 def normalize_data_config(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from PIL import Image
 
 from crossface.data import palettes
 from crossface.data.face_levels import Box, get_middle, measure_face_levels, sample_face
-from crossface.data.images import ImageError, is_high_bit_depth
+from crossface.data.image_errors import DoubtfulImageError
+from crossface.data.images import is_high_bit_depth
 from crossface.data.intensity import Camera
 from crossface.data.raw_frames import find_no_data_values
 from crossface.data.spectra import THERMAL, VISIBLE
@@ -34,8 +35,8 @@ def check_spectrum(frame: Image.Image, spectrum: str, camera: Camera, face_box: 
         face_box: The face and its margin within `frame`, as x1, y1, x2, y2.
 
     Raises:
-        ImageError: If an infrared image is a color photograph, a visible or near-infrared one is in false color, or a
-            visible one has the levels of a thermal image.
+        DoubtfulImageError: If an infrared image is a color photograph, a visible or near-infrared one is in false
+            color, or a visible one has the levels of a thermal image.
     """
     is_gray = is_high_bit_depth(frame) or frame.mode == "L"
     if spectrum != VISIBLE and (is_gray or camera.palette == palettes.LUMINANCE):
@@ -48,7 +49,7 @@ def check_spectrum(frame: Image.Image, spectrum: str, camera: Camera, face_box: 
         if (chroma := np.abs(np.diff(middle.astype(np.int16))).mean()) >= 1:
             _check_colors(face, middle, spectrum, camera)
     if spectrum == VISIBLE and chroma < 1 and (cause := _describe_thermal_levels(frame, face)):
-        raise ImageError(f"The image is declared as {spectrum}, but {cause}", "Declare it as thermal.")
+        raise DoubtfulImageError(f"The image is declared as {spectrum}, but {cause}", "Declare it as thermal.")
 
 
 def _check_colors(face: Image.Image, middle: palettes.Colors, spectrum: str, camera: Camera) -> None:
@@ -56,12 +57,12 @@ def _check_colors(face: Image.Image, middle: palettes.Colors, spectrum: str, cam
     if (spectrum == THERMAL and not is_skin) or not len(colors := palettes.sample_colors(face)):
         return
     if (name := _find_palette_name(colors, is_skin)) and spectrum != THERMAL and _follows_palette(middle, name):
-        raise ImageError(
+        raise DoubtfulImageError(
             f"The image is declared as {spectrum}, but has the false colors of the {name} palette",
             "Declare it as thermal.",
         )
     if spectrum != VISIBLE and is_skin and not name and not _is_tinted(colors, camera):
-        raise ImageError(
+        raise DoubtfulImageError(
             f"The image is declared as {spectrum}, but has the skin colors of a photograph",
             "Declare it as visible. If it is a tinted infrared image, set data.palette=luminance.",
         )

@@ -25,6 +25,7 @@ from PIL import Image
 from crossface.data import cache
 from crossface.data.alignment import Floats
 from crossface.data.clips import get_frame_indices
+from crossface.data.framing import find_detected_rows
 from crossface.data.images import ImageError, decode_image
 from crossface.data.problems import report_error
 from crossface.data.samples import GEOMETRY, Dataset, Rows
@@ -41,16 +42,15 @@ HEAP_BLOCK_BYTES = 30 * 2**20  # just below glibc's largest dynamic mmap thresho
 MAX_PENDING_BYTES = 2**27  # of the records that may wait for a slow disk
 MIN_MULTIPROCESS_IMAGES = 2000  # from this count, avoiding the GIL outweighs the start-up time of processes
 
-RecordFunction = Callable[[Image.Image, str, Floats], NDArray[np.generic]]
-
 
 class Source(NamedTuple):
-    """An image's `file`, `spectrum` and `geometry`, and its `frame_index` in a video or else -1."""
+    """An image's `file`, `spectrum` and `geometry`, its `frame_index` in a video or else -1, and its box's origin."""
 
     file: str
     spectrum: str
     geometry: Floats
     frame_index: int
+    is_detected: bool
 
     @property
     def name(self) -> str:
@@ -59,6 +59,7 @@ class Source(NamedTuple):
 
 
 Batch = list[tuple[bytes, Source]]
+RecordFunction = Callable[[Image.Image, Source], NDArray[np.generic]]
 
 
 class Records:
@@ -71,6 +72,7 @@ class Records:
         file: The records file.
         record: The dtype of one record, including its shape.
         slots: For each table row, the index of its record in `file`, or -1.
+        errors: By table row, why an existing image has no record. It is filled only within `collect_problems`.
     """
 
     def __init__(self, file: Path, record: np.dtype, slots: Rows, recompute_record: Callable[[int], bytes]) -> None:
@@ -78,6 +80,7 @@ class Records:
         self._stream, self._checksum_stream = file.open("r+b"), file.with_name("checksums").open("r+b")
         self._checksums = bytearray(self._checksum_stream.read())
         self._is_verified = np.zeros(len(slots), bool)
+        self.errors: dict[int, ImageError] = {}
         self._lock = threading.Lock()
         for stream in (self._stream, self._checksum_stream):
             weakref.finalize(self, stream.close)
@@ -138,7 +141,7 @@ def cache_records(
         name: The cache entry's name.
         task: The progress bar's label.
         dtype: The dtype of one record, including its shape.
-        compute_record: A picklable function from (image, spectrum, geometry) to a record. It may raise `ImageError`.
+        compute_record: A picklable function from an image and its `Source` to a record. It may raise `ImageError`.
         config: Any other input of `compute_record`. Its `repr` is part of each key.
 
     Raises:
@@ -151,7 +154,7 @@ def cache_records(
     missing = [source.file for source, key in zip(sources, keys, strict=True) if not key]
     report_error("Images are missing", missing, "Check data.root and their paths.")
 
-    failures = defaultdict(list)
+    errors: dict[bytes, ImageError] = {}
     with cache.get_cache_entry(name) as directory:
         slots, record_count = _open_entry(directory, dtype.itemsize)
         pending = {key: source for key, source in zip(keys, sources, strict=True) if key and key not in slots}
@@ -163,12 +166,14 @@ def cache_records(
             _append_bytes(directory / "keys", b"".join(computed))
             slots |= {key: slot for slot, key in enumerate(computed, record_count)}
             record_count += len(computed)
-            for key, result in results.items():
-                if isinstance(result, ImageError):
-                    failures[result.args].append(pending[key].name)
+            errors |= {key: result for key, result in results.items() if isinstance(result, ImageError)}
         row_slots = np.full(len(dataset.table), -1)
         row_slots[rows] = [slots.get(key, -1) for key in keys]
         records = Records(directory / "records", dtype, row_slots, partial(_recompute_record, dataset, compute_record))
+    records.errors = {row: errors[key] for row, key in zip(rows.tolist(), keys, strict=True) if key in errors}
+    failures = defaultdict(list)
+    for key, error in errors.items():
+        failures[error.args].append(pending[key].name)
     for (description, hint), files in failures.items():
         report_error(description, files, hint)
     return records
@@ -177,7 +182,8 @@ def cache_records(
 def _list_sources(dataset: Dataset, rows: Rows) -> list[Source]:
     table = dataset.table.iloc[rows]
     files, frame_indices = dataset.resolve_paths(table["path"]), get_frame_indices(table).tolist()
-    return list(map(Source, files, table["spectrum"], table[GEOMETRY].to_numpy(float), frame_indices, strict=True))
+    geometry, are_detected = table[GEOMETRY].to_numpy(float), find_detected_rows(table).tolist()
+    return list(map(Source, files, table["spectrum"], geometry, frame_indices, are_detected, strict=True))
 
 
 def _recompute_record(dataset: Dataset, compute_record: RecordFunction, row: int) -> bytes:
@@ -193,10 +199,10 @@ def _recompute_record(dataset: Dataset, compute_record: RecordFunction, row: int
 
 def _compute_key(source: Source, key_suffix: bytes) -> bytes:
     """Return the cache key of `source`, or b"" if its file is missing."""
-    file, spectrum, geometry, frame_index = source
+    file, spectrum, geometry, frame_index, is_detected = source
     if not (signature := get_file_signature(file)):
         return b""
-    image = (signature, spectrum) if frame_index < 0 else (signature, spectrum, frame_index)
+    image = signature, spectrum, frame_index, is_detected
     return hashlib.blake2b(repr(image).encode() + geometry.tobytes() + key_suffix, digest_size=KEY_BYTES).digest()
 
 
@@ -274,9 +280,9 @@ def _compute_batch(compute_record: RecordFunction, batch: Batch) -> list[tuple[b
     def add_result(key: bytes, source: Source, image: Image.Image | None) -> None:
         try:
             image = image or decode_image(Path(source.file), source.spectrum)
-            results[key] = compute_record(image, source.spectrum, source.geometry).tobytes()
+            results[key] = compute_record(image, source).tobytes()
         except ImageError as error:
-            results[key] = ImageError(*error.args)  # without its traceback, which references the pixels
+            results[key] = type(error)(*error.args)  # without its traceback, which references the pixels
 
     items_by_frame = defaultdict(list)
     for key, source in batch:

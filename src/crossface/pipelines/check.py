@@ -12,6 +12,7 @@ from crossface.data.alignment import CropConfig
 from crossface.data.audit import audit_dataset
 from crossface.data.crops import cache_crops
 from crossface.data.problems import Problems, collect_problems
+from crossface.data.screening import drop_doubtful_rows
 from crossface.errors import CrossfaceError
 from crossface.plugins import import_plugins
 from crossface.reporting.contact_sheet import write_contact_sheet
@@ -43,6 +44,7 @@ def check_dataset(spec: JobSpec) -> CheckResult:
     with collect_problems() as problems:
         try:
             dataset = load_dataset(spec.values["data"])
+            dataset = drop_doubtful_rows(dataset, np.arange(len(dataset.table)), crop)
             crops = cache_crops(dataset, np.arange(len(dataset.table)), crop)
             audit_dataset(dataset, crops, crop)
         except CrossfaceError as error:

@@ -17,6 +17,7 @@ from crossface.data.alignment import CropConfig
 from crossface.data.audit import audit_dataset
 from crossface.data.crops import Crops, cache_crops
 from crossface.data.samples import Rows
+from crossface.data.screening import drop_doubtful_rows
 from crossface.errors import CrossfaceError
 from crossface.evaluation.groups import check_columns
 from crossface.evaluation.protocols import Comparison, get_protocol_rows, select_primary_protocol
@@ -119,8 +120,10 @@ def open_job(command: str, spec: JobSpec) -> Iterator[Job]:
             raise CrossfaceError(f"objective_metric={config.objective_metric} needs images whose split is val.")
         models = load_weights(config, command)
 
+        uses_validation = command == "train" or bool(spec.sweep_id)
+        dataset = screen_dataset(dataset, config, models, command, uses_validation)
+        protocols = dataset.get_protocols(config.evaluation.split)
         if command == "evaluate" or config.method == "mpa":  # otherwise the model only supplies labels
-            uses_validation = command == "train" or spec.sweep_id
             rows = get_protocol_rows(protocols + dataset.get_protocols("val")[:1] if uses_validation else protocols)
             for model, run in zip(models, config.weight_paths, strict=True):
                 reject_training_overlap(model, run, dataset, rows)
@@ -145,6 +148,27 @@ def open_job(command: str, spec: JobSpec) -> Iterator[Job]:
                     results = recorder.results | {"reason": str(error)}
                     RunPage(config.report).write(directory, results, describe_run(stored_config, results, []))
                 raise
+
+
+def screen_dataset(
+    dataset: Dataset, config: RunConfig, models: list[Model], command: str, uses_validation: bool = True
+) -> Dataset:
+    """Return `dataset` after `drop_doubtful_rows` of the rows that a job will crop, in each of its crop configs.
+
+    With `selection.lazy_crops`, a training split of more than `selection.max_images` is too costly to screen.
+    """
+    crops = [model.crop for model in models]
+    if command == "train" and (not models or config.method != "mpa"):
+        crops.append(config.crop)
+    for crop in dict.fromkeys(crops):
+        protocols = dataset.get_protocols(config.evaluation.split)
+        protocols += dataset.get_protocols("val")[:1] if uses_validation else []
+        rows, training_rows = get_protocol_rows(protocols), dataset.get_split_rows("train")
+        is_lazy = config.method == "mpa" and config.selection.lazy_crops
+        if command == "train" and not (is_lazy and len(training_rows) > (config.selection.max_images or np.inf)):
+            rows = np.r_[training_rows, rows]
+        dataset = drop_doubtful_rows(dataset, rows, crop)
+    return dataset
 
 
 def _select_protocols(dataset: Dataset, config: RunConfig, command: str) -> list[Protocol]:
