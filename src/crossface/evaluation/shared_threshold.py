@@ -172,7 +172,8 @@ def _compute_trimmed_far(accept_counts: csr_array, probe_counts: Floats, gallery
 
 
 def _select_scores(comparison: Comparison, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Verification:
-    scores, is_genuine = (matrix[np.ix_(rows, columns)] for matrix in (comparison.scores, comparison.is_genuine))
+    pairs = np.ix_(rows, columns)
+    scores, is_genuine = comparison.scores[pairs], comparison.is_genuine[pairs]
     genuine, impostor = scores[is_genuine], scores[~is_genuine]
     genuine.sort()
     impostor.sort()
