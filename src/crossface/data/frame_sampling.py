@@ -31,7 +31,9 @@ class Candidate(NamedTuple):
     is_frozen: bool
 
 
-def iter_candidates(video: Video, interval: float, on_progress: ProgressCallback | None = None) -> Iterator[Candidate]:
+def iter_candidates(
+    video: Video, interval: float | Callable[[Frame], float], on_progress: ProgressCallback | None = None
+) -> Iterator[Candidate]:
     """Yield the frames of `video.iter_frames(interval)`, except blank ones, such as those of a closed shutter.
 
     A frame is frozen if it equals the last one that was not, up to noise, with no blank frame between them.

@@ -24,6 +24,7 @@ from crossface.data.frame_sampling import (
     extract_patch,
     iter_candidates,
 )
+from crossface.data.frames import is_whole_frame
 from crossface.data.images import ImageError
 from crossface.data.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.tracker import follow_faces
@@ -32,7 +33,7 @@ from crossface.data.video import Frame, Video
 
 SAMPLE_INTERVAL = 0.5  # seconds
 MIN_SAMPLE_COUNT = 16  # a video that is too short for this many samples is sampled more densely
-CROP_SAMPLE_INTERVAL, MIN_CROP_SAMPLE_COUNT = 0.2, 48  # likewise without detection, where a sample costs little
+CROP_SAMPLE_INTERVAL, MIN_CROP_SAMPLE_COUNT = 0.2, 48  # likewise for face crops, where only dense samples show a cut
 MIN_SHOT_LOGIT = -3  # a shot whose best presence logit is lower shows no face
 
 
@@ -76,12 +77,16 @@ def iter_tracks(
     """
     duration = video.duration or MIN_CROP_SAMPLE_COUNT * SAMPLE_INTERVAL
     checker = _FaceChecker(spectrum, camera, is_detected=weights is not None)
+
+    def select_interval(first_frame: Frame) -> float:
+        if weights is not None and is_whole_frame(first_frame.image):
+            return min(SAMPLE_INTERVAL, duration / MIN_SAMPLE_COUNT)
+        return min(CROP_SAMPLE_INTERVAL, duration / MIN_CROP_SAMPLE_COUNT)
+
+    candidates = iter_candidates(video, select_interval, on_progress)
     if weights is None:
-        interval = min(CROP_SAMPLE_INTERVAL, duration / MIN_CROP_SAMPLE_COUNT)
-        samples = _iter_crop_samples(iter_candidates(video, interval, on_progress), checker, geometry)
-        yield from _split_at_cuts(samples, geometry, max_frame_count)
+        yield from _split_at_cuts(_iter_crop_samples(candidates, checker, geometry), geometry, max_frame_count)
     else:
-        candidates = iter_candidates(video, min(SAMPLE_INTERVAL, duration / MIN_SAMPLE_COUNT), on_progress)
         for track in follow_faces(candidates, spectrum, weights, camera, max_frame_count):
             if frames := [
                 item for item in track.frames if checker.crop_usable_face(item.frame.image, item.geometry) is not None

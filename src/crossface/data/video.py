@@ -61,23 +61,28 @@ class Video(ABC):
     has_timestamps = True
     _prefers_keyframes = False  # whether other frames cost so much more that the interval may vary to avoid them
 
-    def iter_frames(self, interval: float = 0) -> Iterator[Frame]:
+    def iter_frames(self, interval: float | Callable[[Frame], float] = 0) -> Iterator[Frame]:
         """Yield frames about `interval` seconds apart, or every frame for 0. The others are not converted.
+
+        `interval` may be a function of the first frame.
 
         Raises:
             ImageError: If the video is corrupt or, after its last frame, if it is truncated or empty.
         """
-        last_time = -math.inf
+        last_time, seconds = -math.inf, 0.0
 
         def is_due(index: int, time: float, is_keyframe: bool) -> bool:
             nonlocal last_time
             tolerance = 1 if self._prefers_keyframes and not is_keyframe else -0.01
-            if 0 <= time - last_time < interval * (1 + tolerance):
+            if 0 <= time - last_time < seconds * (1 + tolerance):
                 return False
             last_time = time
             return True
 
-        return self._iter_checked_frames(is_due)
+        for count, frame in enumerate(self._iter_checked_frames(is_due)):
+            if not count:
+                seconds = interval(frame) if callable(interval) else interval
+            yield frame
 
     def read_frames(self, indices: Iterable[int]) -> Iterator[Frame]:
         """Yield the frames at `indices` in ascending order, in one pass that stops at the last of them.
