@@ -1,126 +1,196 @@
-"""Compare the observed FAR of a model's thresholds with their target FAR.
+"""Measure the FAR of a model's decisions against the stated one, for ordinary and for unusual pairs.
 
-The first form calibrates on random subsets of synthetic subjects, and measures the FAR on the rest. The second runs
-`crossface calibrate` on the first manifest directory, and measures a target FAR of 1% on the test subjects of each.
+Each trial calibrates on 30 random validation and test subjects of the first DIR, and decides the pairs of the others:
+as they are, within each value of a manifest column, with the same disguise on both sides, pooled as videos are, and in
+a gallery. Each further DIR stands for another studio or camera. Without DIR, the subjects are synthetic.
 
-    python experiments/false_accepts.py RUN
-    python experiments/false_accepts.py RUN --cameras DIR [DIR ...] [--keep-statistics]
+    python experiments/false_accepts.py RUN [--cameras DIR [DIR ...]] [--by COLUMN ...]
 """
 
 import argparse
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from disguises import DISGUISES
 
 import crossface
-from crossface.data.image_selection import ImageSelection, build_image_table
+from crossface.data.alignment import crop_face
+from crossface.data.images import decode_image
 from crossface.data.readers.demo import read_demo
-from crossface.data.samples import BOX, LANDMARKS
-from crossface.pipelines.calibrate import calibrate_model
-from crossface.recognition.model import Matcher
-from crossface.recognition.scorer import Scorer
-from crossface.recognition.thresholds import compute_threshold, fit_impostor_distributions
+from crossface.data.readers.manifest import read_manifest
+from crossface.data.samples import GEOMETRY, LANDMARKS
+from crossface.evaluation.pooling import pool_templates
+from crossface.recognition.calibration import fit_decisions
+from crossface.recognition.cohort_fit import PerturbedTemplates, embed_perturbed_copies
+from crossface.recognition.model import Model
+from crossface.recognition.templates import Templates
+from crossface.runtime.hardware import configure_allocator
 
-SUBJECT_COUNT, IMAGES_PER_SUBJECT, TRIAL_COUNT = 1200, 3, 30  # frames=6 gives three visible images per subject
-CALIBRATION_SIZES = (30, 40, 100, 300)
-# (enrolled subjects, images per subject, target FAR)
-CASES = [(1, 1, 0.01), (1, 1, 0.001), (10, 3, 0.05), (10, 3, 0.01), (40, 1, 0.01), (40, 3, 0.05)]
-CAMERA_SUBJECT_COUNT, CAMERA_FRAME_COUNT = 30, 3  # calibration subjects, and images per subject and spectrum
+FAR, CALIBRATION_SUBJECT_COUNT, SAMPLED_IMAGE_COUNT = 0.01, 30, 3  # the last for each disguised subject and spectrum
+GALLERY_FAR, GALLERY_SIZE = 0.05, 5
+SPECTRUM_PAIRS = [("thermal", "visible"), ("visible", "visible"), ("thermal", "thermal")]
 
 
-def run_trials(templates: np.ndarray, table: pd.DataFrame) -> pd.DataFrame:
-    """Return the observed FAR divided by the target FAR, for each calibration size, trial and case."""
-    subjects, visible = table["subject"].factorize()[0], (table["spectrum"] == "visible").to_numpy()
-    scores = (templates[~visible] @ templates[visible].T).reshape(-1, SUBJECT_COUNT, IMAGES_PER_SUBJECT)
-    scores[np.arange(len(scores)), subjects[~visible]] = -np.inf
-    rows = []
-    for count in CALIBRATION_SIZES:
-        for seed in range(TRIAL_COUNT):
-            calibration_subjects, held_out_subjects = np.split(
-                np.random.default_rng(seed).permutation(SUBJECT_COUNT), [count]
-            )
-            distributions = fit_impostor_distributions(
-                templates[np.isin(subjects, calibration_subjects)], table[np.isin(subjects, calibration_subjects)]
-            )
-            held_out = scores[np.isin(subjects[~visible], held_out_subjects)][::3, held_out_subjects[:600]]
-            for enrolled_count, image_count, far in CASES:
-                if (
-                    threshold := compute_threshold(
-                        distributions, far, "thermal", {("visible", image_count): enrolled_count}
-                    ).score
-                ) is not None:
-                    accepted = (
-                        (held_out[..., :image_count] > threshold)
-                        .reshape(len(held_out), -1, enrolled_count * image_count)
-                        .any(axis=2)
-                    )
-                    rows.append([count, enrolled_count, image_count, far, accepted.mean() / far])
-    return pd.DataFrame(rows, columns=["calibration people", "enrolled", "images each", "stated", "ratio"])
+class Images(NamedTuple):
+    table: pd.DataFrame
+    templates: Templates
+
+    def select_rows(self, is_selected: pd.Series) -> Images:
+        return Images(self.table[is_selected].reset_index(drop=True), self.templates[is_selected.to_numpy()])
 
 
 def read_held_out_rows(directory: Path) -> pd.DataFrame:
-    """Return a seeded sample of the images of the manifest's validation subjects, then of its test subjects."""
-    table = build_image_table(ImageSelection([directory], cropped=True)).query("split != 'train'")
-    table = table.sample(frac=1, random_state=0).groupby(["subject", "spectrum"]).head(CAMERA_FRAME_COUNT)
-    return table.sort_values(["split", "subject"], ascending=False)
+    dataset = read_manifest(directory)
+    table = dataset.table[dataset.table["split"] != "train"]
+    return table.assign(file=dataset.resolve_paths(table["path"])).sort_values("spectrum", ignore_index=True)
 
 
-def measure_camera(model: Matcher, table: pd.DataFrame) -> dict[str, float]:
-    """Return percentages over the thermal-visible pairs of `table`. The checked FAR counts only decided pairs."""
-    templates, subjects = [], []
-    for spectrum in ("thermal", "visible"):
-        rows = table[table["spectrum"] == spectrum]
-        geometry = {"boxes": rows[BOX], "landmarks": rows[LANDMARKS]}
-        options = {name: values for name, values in geometry.items() if values.notna().all(axis=None)}
-        templates.append(model.embed(rows["file"], spectrum, **options))
-        subjects.append(rows["subject"].to_numpy(str))
-    scores, threshold, is_genuine = model.compare(*templates), model.threshold(0.01), np.equal.outer(*subjects)
-    decisions = np.array([threshold.accepts(score) for score in scores.flat], float).reshape(scores.shape)
-    rates = {
-        "FAR unchecked": (scores[~is_genuine] > threshold.score).mean(),
-        "FAR": pd.Series(decisions[~is_genuine]).mean(),
-        "no decision": np.isnan(decisions).mean(),
-        "TAR unchecked": (scores[is_genuine] > threshold.score).mean(),
-        "TAR": (decisions[is_genuine] == 1).mean(),
-    }
-    return {name: 100 * rate for name, rate in rates.items()}
+def sample_rows(table: pd.DataFrame) -> pd.DataFrame:
+    sample = table.sample(frac=1, random_state=0).groupby(["subject", "spectrum"]).head(SAMPLED_IMAGE_COUNT)
+    return sample.sort_index().reset_index(drop=True)
 
 
-def run_cameras(run: Path, directories: list[Path], keep_statistics: bool) -> pd.DataFrame:
-    """Calibrate on the first of `directories`, and measure each. In the first, calibration subjects are excluded."""
-    first, *others = map(read_held_out_rows, directories)
-    is_calibration = first["subject"].isin(first["subject"].unique()[:CAMERA_SUBJECT_COUNT])
-    with TemporaryDirectory() as name:
-        rows = first[is_calibration].assign(path=first["file"].map(lambda file: Path(file).resolve()), split="val")
-        rows = rows[["path", "spectrum", "subject", "split", *LANDMARKS, *BOX]].dropna(axis=1, how="all")
-        rows.to_csv(manifest := Path(name, "manifest.csv"), index=False)
-        result = calibrate_model(run, ImageSelection([manifest]), Path(name), keep_statistics=keep_statistics)
-        model = crossface.load(result.model_file)
-    tables = [first[~is_calibration], *(table.query("split == 'test'") for table in others)]
-    return pd.DataFrame([measure_camera(model, table) for table in tables], [path.name for path in directories])
+def crop_rows(model: Model, table: pd.DataFrame, disguise: str | None = None) -> np.ndarray:
+    """Crop without the face checks, which would refuse some of the disguised faces."""
+    crops, rng = [], np.random.default_rng(0)
+    for file, spectrum, geometry in zip(table["file"], table["spectrum"], table[GEOMETRY].to_numpy(float), strict=True):
+        image, is_thermal = decode_image(Path(file), spectrum), spectrum != "visible"
+        if disguise:
+            image = DISGUISES[disguise](image.convert("RGB"), geometry[: len(LANDMARKS)].reshape(5, 2), is_thermal, rng)
+            image = image.convert("L" if is_thermal else "RGB")
+        crops.append(crop_face(image, spectrum, model.crop, geometry))
+    return np.stack(crops)
+
+
+def embed_rows(model: Model, table: pd.DataFrame, crops: np.ndarray) -> Images:
+    """`table` must be sorted by spectrum."""
+    parts = [
+        model.build_templates(model.embed_crops(batch, spectrum), batch, spectrum)
+        for spectrum, rows in table.groupby("spectrum")
+        for batch in np.array_split(crops[rows.index], len(rows) // 32 + 1)
+    ]
+    return Images(table, np.concatenate(parts))
+
+
+def pool_subjects(images: Images) -> Images:
+    """Return one template for each subject and spectrum, as a video of their images would give."""
+    groups = [rows.index.to_numpy() for _, rows in images.table.groupby(["spectrum", "subject"])]
+    first_rows = [rows[0] for rows in groups]
+    (facts := images.templates.facts[first_rows])["frame_count"] = list(map(len, groups))
+    vectors = np.stack([pool_templates(np.asarray(images.templates[rows])) for rows in groups])
+    return Images(images.table.iloc[first_rows].reset_index(drop=True), Templates(vectors, facts))
+
+
+def list_kinds(model: Model, own: Images, others: list[Path], columns: list[str]) -> dict[str, tuple[Images, Images]]:
+    """Return the probes and the references of each kind of pair."""
+    kinds = {"all": (own, own), "video and image": (videos := pool_subjects(own), own), "two videos": (videos, videos)}
+    for column in columns:
+        for value in sorted(set(own.table[column])):
+            kinds[f"{column}={value}"] = (own.select_rows(own.table[column] == value),) * 2
+    sample = sample_rows(own.table)
+    for name in DISGUISES if sample[LANDMARKS].notna().all(axis=None) else ():
+        kinds[name] = (embed_rows(model, sample, crop_rows(model, sample, name)),) * 2
+    for directory in others:
+        sample = sample_rows(read_held_out_rows(directory))
+        kinds[directory.name] = (embed_rows(model, sample, crop_rows(model, sample)),) * 2
+    return kinds
+
+
+def iter_trials(model: Model, own: Images, crops: np.ndarray, trial_count: int) -> Iterator[pd.Series]:
+    """Calibrate `model` anew for each trial, and yield whether each row of `own` was used for it."""
+    copies = embed_perturbed_copies(model, dict(enumerate(crops)), own.templates.spectra)
+    for seed in range(trial_count):
+        subjects = np.random.default_rng(seed).permutation(own.table["subject"].unique())[:CALIBRATION_SUBJECT_COUNT]
+        rows = np.flatnonzero(is_used := own.table["subject"].isin(subjects))
+        is_kept = np.isin(copies.rows, rows)
+        kept = PerturbedTemplates(
+            copies.vectors[is_kept], rows.searchsorted(copies.rows[is_kept]), copies.kinds[is_kept]
+        )
+        fit_decisions(model, own.templates[rows], own.table["subject"].iloc[rows].factorize()[0], kept)
+        yield is_used
+
+
+def select_sides(sides: tuple[Images, Images], spectra: tuple[str, str]) -> tuple[Images, Images, np.ndarray]:
+    """Return the `sides` in `spectra`, and whether each of their pairs is genuine."""
+    first, second = (
+        side.select_rows(side.table["spectrum"] == name) for side, name in zip(sides, spectra, strict=True)
+    )
+    return first, second, np.equal.outer(*(side.table["subject"].to_numpy(str) for side in (first, second)))
+
+
+def count_pairs(model: Model, first: Images, second: Images, is_genuine: np.ndarray, plain_score: float) -> np.ndarray:
+    """Count all pairs, those above `plain_score`, the decided and the accepted: of impostors, and of genuine pairs."""
+    result = model.verify(first.templates, second.templates, FAR)
+    is_same_image = np.equal.outer(*(side.table["file"].to_numpy(str) for side in (first, second)))
+    outcomes = np.ones_like(is_genuine), result.scores > plain_score, result.decided, result.accepted
+    return np.array(
+        [[outcome[mask].sum() for outcome in outcomes] for mask in (~is_genuine, is_genuine & ~is_same_image)]
+    )
+
+
+def count_searches(model: Model, probes: Images, references: Images) -> np.ndarray:
+    """Enroll `GALLERY_SIZE` subjects, and count the searches of strangers and of those subjects, as `count_pairs`."""
+    enrolled = references.select_rows(
+        references.table["subject"].isin(references.table["subject"].unique()[:GALLERY_SIZE])
+    )
+    with TemporaryDirectory() as directory:
+        gallery = crossface.open_gallery(Path(directory, "gallery.db"), model)
+        gallery.add(enrolled.templates, enrolled.table["subject"])
+        results = gallery.search_with_thresholds(probes.templates, top=1, far=GALLERY_FAR)
+    counts = np.zeros((2, 4))
+    for ((best,), _), subject in zip(results, probes.table["subject"], strict=True):
+        is_enrolled = subject in set(enrolled.table["subject"])
+        is_accepted = bool(best.accepted) and (best.subject == subject or not is_enrolled)
+        counts[int(is_enrolled)] += [1, np.nan, best.accepted is not None, is_accepted]
+    return counts
+
+
+def measure_rates(model: Model, directories: list[Path], columns: list[str], trial_count: int) -> pd.DataFrame:
+    """Return percentages over all trials. The plain threshold is the calibration scores' percentile, with no margin."""
+    crops = crop_rows(model, table := read_held_out_rows(directories[0]))
+    kinds = list_kinds(model, own := embed_rows(model, table, crops), directories[1:], columns)
+    counts = defaultdict(lambda: np.zeros((2, 4)))
+    for is_used in iter_trials(model, own, crops, trial_count):
+        calibration = own.select_rows(is_used)
+        for spectra in SPECTRUM_PAIRS:
+            first, second, is_genuine = select_sides((calibration, calibration), spectra)
+            plain_score = np.quantile(model.compare(first.templates, second.templates)[~is_genuine], 1 - FAR)
+            for name, sides in kinds.items():
+                sides = [side.select_rows(~side.table["subject"].isin(calibration.table["subject"])) for side in sides]
+                first, second, is_genuine = select_sides(sides, spectra)
+                counts[*spectra, name] += count_pairs(model, first, second, is_genuine, plain_score)
+                if spectra == SPECTRUM_PAIRS[0] and name in ("all", "sunglasses", "mask"):
+                    counts[*spectra, f"gallery at {GALLERY_FAR:.0%}, {name}"] += count_searches(model, first, second)
+    rows = {}
+    with np.errstate(invalid="ignore"):
+        for key, (impostor, genuine) in counts.items():
+            rows[key] = {
+                "plain FAR": impostor[1] / impostor[0],
+                "FAR of the decided": impostor[3] / impostor[2],
+                "decided": impostor[2] / impostor[0],
+                "plain TAR": genuine[1] / genuine[0],
+                "TAR": genuine[3] / genuine[0],
+            }
+    return 100 * pd.DataFrame(rows).T.dropna(subset="decided").rename_axis(["probe", "reference", "pairs"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path)
     parser.add_argument("--cameras", nargs="+", type=Path, metavar="DIR")
-    parser.add_argument("--keep-statistics", action="store_true", help="as for `crossface calibrate`")
+    parser.add_argument("--by", nargs="+", default=[], metavar="COLUMN")
+    parser.add_argument("--trials", type=int, default=30)
     options = parser.parse_args()
-    if options.cameras:
-        print(run_cameras(options.run, options.cameras, options.keep_statistics).round(1).to_string())
-        return
-    dataset = read_demo(train_people=0, val_people=SUBJECT_COUNT, test_people=0, frames=6, image_size=128, seed=7)
-    table = run_trials(
-        Scorer(dataset, [crossface.load(options.run)]).compute_templates(dataset.get_split_rows("val")),
-        dataset.table,
-    )
-    ratios = table.groupby(list(table.columns[:4]))["ratio"]
-    summary = ratios.agg(["min", "median", "max"]).assign(
-        within_2x=ratios.agg(lambda ratio: ratio.between(0.5, 2).sum())
-    )
-    print(f"The observed rate over the stated one, in {TRIAL_COUNT} trials", summary.round(2).to_string(), sep="\n")
+    configure_allocator()
+    directories = options.cameras or [
+        read_demo(train_people=0, val_people=80, test_people=0, frames=6, image_size=128, seed=7).root
+    ]
+    print(measure_rates(crossface.load(options.run), directories, options.by, options.trials).round(1).to_string())
 
 
 if __name__ == "__main__":

@@ -18,11 +18,17 @@ if TYPE_CHECKING:
     from crossface.pipelines.train import train
     from crossface.recognition.gallery import Gallery
     from crossface.recognition.model import Matcher, Model
+    from crossface.recognition.templates import Templates
 
-__all__ = ["CrossfaceError", "evaluate", "load", "load_config", "open_gallery", "register", "train"]
+__all__ = ["CrossfaceError", "Templates", "evaluate", "load", "load_config", "open_gallery", "register", "train"]
 
 # These import torch, Lightning or Hydra, which takes seconds, so they are imported on first use.
-_LAZY_FUNCTIONS = {"load_config": "config.composition", "train": "pipelines.train", "evaluate": "pipelines.evaluate"}
+_LAZY_NAMES = {
+    "load_config": "config.composition",
+    "train": "pipelines.train",
+    "evaluate": "pipelines.evaluate",
+    "Templates": "recognition.templates",
+}
 _LAZY_PACKAGES = ("clustering", "data", "evaluation", "reporting", "subspace", "training")
 
 
@@ -30,7 +36,7 @@ _LAZY_PACKAGES = ("clustering", "data", "evaluation", "reporting", "subspace", "
 def __getattr__(name: str) -> Any:
     if name in _LAZY_PACKAGES:
         return import_module(f"crossface.{name}")
-    return import_attribute(__name__, _LAZY_FUNCTIONS, name)
+    return import_attribute(__name__, _LAZY_NAMES, name)
 
 
 def __dir__() -> list[str]:

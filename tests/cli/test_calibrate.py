@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageFilter
 
 import crossface
-from crossface.recognition.model_file import compute_fingerprint
+from crossface.recognition.model import compute_fingerprint
 
 
 @pytest.fixture(scope="module")

@@ -111,10 +111,11 @@ def test_another_camera_gets_no_decision(calibrated, faces, gallery, command, tm
     assert "crossface calibrate" in other["reason"] == verified["reason"]
 
     model = crossface.load(calibrated)
-    scores = model.compare(model.embed([thermal, blurred], "thermal"), model.embed([visible], "visible"))
+    result = model.verify(model.embed([thermal, blurred], "thermal"), model.embed([visible], "visible"))
     candidates = crossface.open_gallery(gallery).identify([thermal, blurred], "thermal")
     expected = [same["candidates"][0]["accepted"], None]
-    assert list(map(model.threshold().accepts, scores[:, 0])) == [best.accepted for (best,) in candidates] == expected
+    assert np.where(result.decided, result.accepted, None)[:, 0].tolist() == expected
+    assert [best.accepted for (best,) in candidates] == expected and result.reasons[1, 0] == other["reason"]
 
 
 def test_verify_decides_only_with_thresholds(trained, calibrated, faces, command, tmp_path):

@@ -11,7 +11,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import crossface
-from crossface.recognition.model_file import compute_fingerprint, load_model
+from crossface.recognition.model import compute_fingerprint
+from crossface.recognition.model_file import load_model
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,8 @@ import pytest
 from omegaconf import OmegaConf
 from sklearn.metrics import roc_auc_score
 
-from crossface.recognition.model_file import compute_fingerprint, load_model
+from crossface.recognition.model import compute_fingerprint
+from crossface.recognition.model_file import load_model
 
 
 def test_the_run_directory(trained, results):

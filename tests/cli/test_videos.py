@@ -1,7 +1,6 @@
 import logging
 
 import numpy as np
-import pandas as pd
 import pytest
 import tifffile
 from PIL import Image
@@ -10,7 +9,6 @@ import crossface
 from crossface.data.synthetic import SyntheticSubject, render_face
 from crossface.errors import CrossfaceError
 from crossface.recognition import clips
-from crossface.recognition.pooled_templates import is_pooled
 
 LOSSLESS = {"rate": 2, "codec": "png", "pixel_format": "rgb24"}
 
@@ -62,7 +60,7 @@ def test_a_video_is_one_template_among_images(model, videos, tmp_path):
     tifffile.imwrite(stack := tmp_path / "stack.tif", [np.full_like(frames[0], 90), *frames], photometric="rgb")
     templates = model.embed([frames[0], videos / "visible/s1.mkv", frames[1], stack], "visible")
     expected = model.embed(frames, "visible")
-    assert is_pooled(templates).tolist() == [False, True, False, True]
+    assert templates.frame_counts.tolist() == [1, 4, 1, 4]
     np.testing.assert_allclose(templates[[0, 2]], expected[:2], atol=1e-5)
     np.testing.assert_allclose(templates[1], templates[3], atol=1e-5)
     weights, residuals = np.linalg.lstsq(expected.T, templates[1])[:2]
@@ -77,10 +75,10 @@ def test_commands_give_the_python_templates(trained, model, videos, command, tmp
     for expected in (2, 0):
         assert command("enroll", gallery, "--weights", trained, *flags, *files, "--json")[0]["added"] == expected
     assert crossface.open_gallery(gallery).enroll(files, ["s1", "s2"], "visible") == 0
-    command("embed", "--weights", trained, *flags, *files, "--out", tmp_path / "a.csv")
-    exported = np.ascontiguousarray(pd.read_csv(tmp_path / "a.csv").iloc[:, 3:], np.float32)
+    command("embed", "--weights", trained, *flags, *files, "--out", tmp_path / "a.npz")
+    exported = crossface.Templates.load(tmp_path / "a.npz")
     np.testing.assert_allclose(exported, model.embed(files, "visible"), atol=1e-5)
-    assert is_pooled(exported).all()
+    assert exported.frame_counts.tolist() == [4, 4]
 
     probe = videos / "thermal/s1.mkv"
     (line,) = command("identify", gallery, "--spectrum", "thermal", "--cropped", probe, "--json")
@@ -125,22 +123,22 @@ def test_tracks_are_identified_and_only_a_dominant_subject_is_enrolled(
 
 def test_python_pools_one_subjects_tracks_and_refuses_several_at_once(model, scenes, yunet, monkeypatch, capsys):
     monkeypatch.setattr(clips, "MIN_PROGRESS_SECONDS", 3)
-    assert is_pooled(model.embed(scenes / "return.mov", "visible", detector=yunet)).all()
+    assert model.embed(scenes / "return.mov", "visible", detector=yunet).frame_counts.tolist() == [4]
     assert "return.mov:" in capsys.readouterr().err
     with pytest.raises(CrossfaceError, match=r"background.mov: The video shows several people at once"):
         model.embed(scenes / "background.mov", "visible", detector=yunet)
     assert model.embed(scenes / "background.mov", "visible", boxes=[[104, 30, 212, 138]]).shape == (1, 128)
 
 
-def test_calibration_on_videos_gives_thresholds_for_videos(trained, videos, command, tmp_path):
+def test_calibration_on_videos_gives_thresholds_for_videos(trained, videos, command, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
     command("calibrate", "--weights", trained, videos, "--cropped", "--name-by", "file", "--out", tmp_path)
     pair = videos / "visible/s1.mkv", videos / "thermal/s1.mkv"
     (result,) = command("verify", "--weights", tmp_path, *pair, "--cropped", "--far", "0.3", "--json")
     model = crossface.load(tmp_path)
-    threshold = model.threshold(0.3)
-    score = model.compare(model.embed(pair[1], "thermal"), model.embed(pair[0], "visible")).item()
-    assert threshold.resolve(score).basis.startswith("With video")
-    assert result["threshold"] == threshold.resolve(score).score >= threshold.score
+    verification = model.verify(model.embed(pair[1], "thermal"), model.embed(pair[0], "visible"), 0.3)
+    assert result["threshold"] == pytest.approx(verification.thresholds.item(), abs=1e-5)
+    assert "With video" in caplog.text
 
 
 def test_a_given_threshold_decides_without_calibration(trained, videos, command, tmp_path):

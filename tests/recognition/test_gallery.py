@@ -123,7 +123,7 @@ def test_another_model_is_rejected(gallery, trained):
 
 @pytest.mark.parametrize(
     ("statement", "message"),
-    [("PRAGMA user_version = 2", "Upgrade"), ("PRAGMA application_id = 0", "another program"), (None, "not a gallery")],
+    [("PRAGMA user_version = 3", "Upgrade"), ("PRAGMA application_id = 0", "another program"), (None, "not a gallery")],
 )
 def test_unsupported_file_is_rejected_and_not_modified(gallery, model, statement, message):
     file = gallery.store.file
@@ -150,7 +150,7 @@ def test_killed_writer_loses_no_committed_batch(tmp_path):
         assert {f"a{batch}" for batch in committed} <= set(image_counts) and all(
             counts == {"visible": 10} for counts in image_counts.values()
         )
-        assert [f"a{value:.0f}" for value in contents.templates[:, -1]] == contents.subjects
+        assert [f"a{value:.0f}" for value in contents.vectors[:, -1]] == contents.facts["subject"].tolist()
         assert store.add([Entry("b", "visible", b"b")], np.zeros((1, 9000))) == [None]
 
 

@@ -12,7 +12,7 @@ from crossface.recognition.feature_maps import MapLayout
 from crossface.recognition.frontalization_fit import CellMeans
 from crossface.recognition.head_fit import TemplateConfig
 from crossface.recognition.probe_fit import assign_views, fit_turn_probe
-from crossface.recognition.region_head import CATEGORY_COUNT, RegionHead
+from crossface.recognition.region_head import RegionHead
 from crossface.recognition.region_head_fit import LabeledEmbeddings, fit_region_head, split_template_size
 from crossface.training.view_joining import join_views
 
@@ -103,7 +103,8 @@ def test_familiarity_is_judged_by_an_inner_map_wherever_it_stands(head):
     torch.testing.assert_close(extended(embeddings[:, :, order].flatten(1), "thermal")[:, -1], expected)
 
 
-def test_the_penalty_lowers_the_scores_of_one_view_alone(head):
+def test_the_penalty_lowers_the_scores_of_one_view_alone():
+    head = fit_simulated_head(view_penalty=2.5)
     for view, expected in ((0, head.penalty), (1, 0)):
         difference = compute_test_scores(replace(head, penalty=0), view) - (1 + head.penalty) * compute_test_scores(
             head, view
@@ -112,14 +113,20 @@ def test_the_penalty_lowers_the_scores_of_one_view_alone(head):
     assert head.penalty > 0 == fit_simulated_head(views=(0,)).penalty
 
 
-def test_frontal_calibration_images_lose_half_of_the_penalty(head):
-    for views, factor in (((0,), 0.5), ((0, 1, 2), 1)):
-        images = simulate_images(6, 3, views)[0]
-        is_visible = torch.from_numpy(images.spectra == "visible")
-        templates = head(images.embeddings, "visible").where(is_visible[:, None], head(images.embeddings, "thermal"))
-        prepared = head.prepare_calibration(templates, is_visible)
-        torch.testing.assert_close(prepared[:, -CATEGORY_COUNT:] ** 2, factor * templates[:, -CATEGORY_COUNT:] ** 2)
-        assert torch.equal(prepared[:, :-CATEGORY_COUNT], templates[:, :-CATEGORY_COUNT])
+def test_the_default_penalty_gives_one_view_the_false_accept_rate_of_two(head):
+    images, views = simulate_images(80, 6)
+    is_visible = images.spectra == "visible"
+    scores = (
+        head(images.embeddings[~is_visible], "thermal") @ head(images.embeddings[is_visible], "visible").T
+    ).numpy()
+    is_impostor, is_same_view = (
+        np.equal.outer(values[~is_visible], values[is_visible]) for values in (images.labels, views)
+    )
+    is_impostor = ~is_impostor
+    is_accepted = scores > np.quantile(scores[is_impostor], 0.99)
+    for is_kind in (is_same_view, ~is_same_view):
+        assert 0.005 < is_accepted[is_impostor & is_kind].mean() < 0.02
+        assert is_accepted[~is_impostor & is_kind].mean() > is_accepted[~is_impostor].mean() - 0.15
 
 
 @pytest.mark.parametrize("spectrum", ["visible", "thermal", "nir"])

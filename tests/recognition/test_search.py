@@ -23,7 +23,8 @@ def test_ranking_equals_brute_force(seed, monkeypatch):
     batched, single = index.search(probes, top), [index.search(probe[None], top)[0] for probe in probes]
     for probe, (found, scores) in zip([*probes, *probes], batched + single, strict=True):
         expected = rank_brute_force(templates, subjects, probe, top)
-        assert (found.tolist(), scores.tolist()) == (expected.index.tolist(), expected.tolist())
+        assert (subjects[found].tolist(), scores.tolist()) == (expected.index.tolist(), expected.tolist())
+        assert (templates[found] @ probe).tolist() == scores.tolist()
 
 
 def test_repeated_single_probes_use_the_shortlist(monkeypatch):

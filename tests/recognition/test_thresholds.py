@@ -3,8 +3,11 @@ import pandas as pd
 import pytest
 
 from crossface import CrossfaceError
-from crossface.recognition.pooled_templates import build_pooled_template
-from crossface.recognition.thresholds import compute_threshold, fit_impostor_distributions, select_calibration_rows
+from crossface.evaluation.pooling import pool_templates
+from crossface.recognition.calibration import fit_decisions, select_calibration_rows
+from crossface.recognition.model import Matcher
+from crossface.recognition.templates import Templates, build_facts
+from crossface.recognition.thresholds import compute_threshold
 
 FRAME_COUNT = 4
 
@@ -17,11 +20,17 @@ def generate_templates(seed, subject_count):
     return (templates / np.linalg.norm(templates, axis=3, keepdims=True)).astype(np.float32)
 
 
-def fit_distributions(templates):
-    table = pd.MultiIndex.from_product([range(len(templates)), ["visible", "thermal"], range(FRAME_COUNT)]).to_frame()
-    return fit_impostor_distributions(
-        templates.reshape(-1, 64), table.set_axis(["subject", "spectrum", "frame"], axis=1)
+class UnitMatcher(Matcher):
+    template_size, embed, get_fingerprint = 64, None, None
+
+
+def fit_distributions(templates, mean_subject_count=0):
+    subjects, spectra, _ = np.indices(templates.shape[:3]).reshape(3, -1)
+    facts = build_facts(len(subjects), spectrum=np.array(["visible", "thermal"])[spectra], camera_features=0)
+    fit_decisions(
+        model := UnitMatcher(), Templates(templates.reshape(-1, 64), facts), subjects, None, mean_subject_count
     )
+    return model.impostor_distributions
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +89,7 @@ def test_calibration_caps_the_frames_per_subject():
 @pytest.mark.parametrize(("is_probe_pooled", "is_gallery_pooled"), [(True, False), (False, True), (True, True)])
 def test_pooled_impostors_are_accepted_at_the_target_far(distributions, is_probe_pooled, is_gallery_pooled):
     probes, gallery = (
-        np.stack([build_pooled_template(frames if is_pooled else frames[:1]) for frames in templates])
+        np.stack([pool_templates(frames if is_pooled else frames[:1]) for frames in templates])
         for is_pooled, templates in (
             (is_probe_pooled, generate_templates(1, 500)[:, 0]),
             (is_gallery_pooled, generate_templates(2, 500)[:, 0]),
@@ -91,3 +100,16 @@ def test_pooled_impostors_are_accepted_at_the_target_far(distributions, is_probe
     pooled = compute_threshold(*arguments, is_probe_pooled, ["visible"] * is_gallery_pooled)
     scores = probes @ gallery.T
     assert 0.007 < np.mean(scores > pooled.score) < 0.0125 < np.mean(scores > single.score)
+
+
+def test_subjects_who_gave_the_means_do_not_lower_the_threshold():
+    strangers, rates = generate_templates(100, 200)[:, 1], []
+    for seed in range(30):
+        templates = generate_templates(seed, 8)
+        means = templates.mean(axis=(0, 2), keepdims=True)
+        scores = (strangers[:100, 0] - means[0, 1]) @ (strangers[100:, 0] - means[0, 1]).T
+        for mean_subject_count in (0, 8):
+            distributions = fit_distributions(templates - means, mean_subject_count)
+            rates.append(np.mean(scores > compute_threshold(distributions, 0.2, "thermal", {("thermal", 1): 1}).score))
+    uncorrected, corrected = np.reshape(rates, (-1, 2)).mean(0)
+    assert 0.1 < corrected < 0.3 < 0.4 < uncorrected

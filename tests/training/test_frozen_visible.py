@@ -11,7 +11,7 @@ from torch import nn
 
 import crossface
 from crossface.errors import CrossfaceError
-from crossface.recognition.model_file import compute_fingerprint
+from crossface.recognition.model import compute_fingerprint
 
 CROPS = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
 QUICK = ["logger=none", "report.enabled=false", "trainer.accelerator=cpu", "evaluation.before_training=false"]

@@ -71,8 +71,7 @@ def run_identify(options: Namespace) -> None:
         elif result.candidates:
             _print_candidates(result)
     for basis in bases:
-        if not any(other != basis and other.startswith(basis) for other in bases):  # a raised threshold repeats it
-            log.info(basis)
+        log.info(basis)
     check_failure_count(failure_count)
 
 
@@ -94,7 +93,7 @@ def run_verify(options: Namespace) -> None:
     if options.json:
         print(json.dumps({"score": score, "accepted": accepted} | _serialize_threshold(threshold, options)))
     else:
-        print(f"Score {score:.4f}: {DECISION_LABELS[accepted]}")
+        print(f"Score {score:.4f}: {DECISION_LABELS[accepted]}{_format_threshold(threshold)}")
     log.info(threshold.basis)
 
 
@@ -116,6 +115,10 @@ def _serialize_probe(result: ProbeResult) -> dict[str, Any]:
     return {"probe": result.path, **span, **box, **error, "match": result.match, "candidates": candidates}
 
 
+def _format_threshold(threshold: Threshold | None) -> str:
+    return f", at a threshold of {threshold.score:.4f}" if threshold and threshold.score is not None else ""
+
+
 def _format_time(seconds: float) -> str:
     """Format `seconds` as M:SS.S, or H:MM:SS.S from one hour."""
     minutes, tenths = divmod(round(10 * seconds), 600)
@@ -127,7 +130,7 @@ def _print_candidates(result: ProbeResult) -> None:
     if span := result.span:
         location = f", {_format_time(span.start_time)} to {_format_time(span.end_time)}{location}"
     decision = DECISION_LABELS[result.candidates[0].accepted] + (f" with {result.match}" if result.match else "")
-    print(f"{result.path}{location}: {decision}")
+    print(f"{result.path}{location}: {decision}{_format_threshold(result.threshold)}")
     rows = [
         [rank, candidate.subject, f"{candidate.score:.4f}", ACCEPTED_LABELS[candidate.accepted]]
         for rank, candidate in enumerate(result.candidates, 1)

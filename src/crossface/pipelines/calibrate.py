@@ -1,6 +1,7 @@
 """Copy a model with the embedding means of a new camera, and with thresholds fitted to its labeled images."""
 
 import logging
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +20,11 @@ from crossface.data.video_formats import is_video
 from crossface.errors import CrossfaceError, format_examples
 from crossface.pipelines.face_reader import DEFAULT_READER_OPTIONS, FaceReader, ReaderOptions
 from crossface.pipelines.overlap import get_training_table_hash
-from crossface.recognition.camera_features import Features, compute_camera_features
-from crossface.recognition.model import Model, Templates
+from crossface.recognition.calibration import MAX_CROP_COUNT, calibrate_decisions, select_calibration_rows
+from crossface.recognition.model import Model
 from crossface.recognition.model_file import FILE_NAME, load_model, save_model
-from crossface.recognition.thresholds import Threshold, fit_impostor_distributions, select_calibration_rows
+from crossface.recognition.templates import Templates
+from crossface.recognition.thresholds import Threshold
 from crossface.recognition.training_data import TrainingRecord, find_training_rows, hash_crop_batch, record_mean_data
 from crossface.runs.directory import CONFIG_FILE, get_run_directory, read_config
 
@@ -84,12 +86,13 @@ def calibrate_model(
     model = load_model(weights, device)
     labeled_rows = select_calibration_rows(_select_held_out_rows(table, model, weights))
     reader = FaceReader(model, reader_options, pool_frames=False)
-    means, records = ({}, []) if keep_statistics else _fit_means(reader, _select_mean_rows(table), all_files)
+    mean_rows = table.iloc[:0] if keep_statistics else _select_mean_rows(table)
+    means, records = ({}, []) if keep_statistics else _fit_means(reader, mean_rows, all_files)
     if means:
         reader.model = model = model.recenter(means)
-    model.camera, model.impostor_distributions = reader.camera, []
+    model.camera, model.impostor_distributions, model.cohort = reader.camera, [], None
     if len(labeled_rows):
-        model.impostor_distributions = fit_impostor_distributions(*_embed_held_out_rows(reader, labeled_rows))
+        _calibrate_held_out_rows(reader, labeled_rows, mean_rows)
     if keep_statistics and not model.impostor_distributions:
         raise CrossfaceError(
             "--keep-statistics needs two or more labeled subjects that the model was not trained on, and that did not "
@@ -159,19 +162,31 @@ def _drop_training_subjects(table: pd.DataFrame, is_training: NDArray[np.bool_])
     return table[~is_training & ~table["subject"].isin(subjects)]
 
 
-def _embed_held_out_rows(reader: FaceReader, table: pd.DataFrame) -> tuple[Templates, pd.DataFrame, Features]:
-    """Return the templates, usable rows and camera features of `table`, without subjects whose crop was trained on."""
-    face_tables, templates, features, masks = [], [], [], []
+def _calibrate_held_out_rows(reader: FaceReader, table: pd.DataFrame, mean_rows: pd.DataFrame) -> None:
+    """Fit the decisions of the reader's model to `table`, less the subjects whose crop it was trained on.
+
+    `mean_rows` are those that have just given its means.
+    """
+    face_tables, parts, masks, rng = [], [], [], np.random.default_rng(0)
     for chunk in reader.iter_chunks(table, "Embedding"):
-        face_tables.append(chunk.faces)
-        templates.append(reader.embed_chunk(chunk))
-        features.append(compute_camera_features(chunk.crops))
+        # Only a sample of the crops stays in memory. All frames of a video count as its one row of `table`.
+        crop_count = math.ceil(MAX_CROP_COUNT * chunk.faces.index.nunique() / len(table))
+        sampled_crops = np.full(len(chunk.faces), None)
+        for index in rng.permutation(len(chunk.faces))[:crop_count]:
+            sampled_crops[index] = chunk.crops[index].copy()
+        face_tables.append(chunk.faces.assign(crop=sampled_crops))
+        parts.append(reader.embed_chunk(chunk))
         crops = cast(Crops, _ChunkCrops(chunk.crops))
         masks.append(find_training_rows(reader.model.training_data, chunk.faces.reset_index(drop=True), crops=crops))
     faces = _drop_training_subjects(pd.concat(face_tables, ignore_index=True), np.concatenate(masks))
-    faces = select_calibration_rows(faces)  # a video has become several rows
-    prepared = reader.model.prepare_calibration(np.concatenate(templates)[faces.index], faces["spectrum"].to_numpy(str))
-    return prepared, faces, np.concatenate(features)[faces.index]
+    if len(faces := select_calibration_rows(faces)):  # a video has become several rows
+        templates = cast(Templates, np.concatenate(parts))[faces.index.to_numpy()]
+        crops_by_row = {row: crop for row, crop in enumerate(faces["crop"]) if crop is not None}
+        has_overlap = faces["subject"].isin(mean_rows["subject"]).any()
+        mean_subject_count = _fill_missing_subjects(mean_rows).groupby(mean_rows["spectrum"]).nunique().min()
+        calibrate_decisions(
+            reader.model, templates, faces["subject"], crops_by_row, mean_subject_count if has_overlap else 0
+        )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import batched, groupby
 from pathlib import Path
+from typing import cast
 
 import joblib
 import numpy as np
@@ -22,8 +23,8 @@ from crossface.data.video_formats import is_video
 from crossface.errors import CrossfaceError
 from crossface.evaluation.protocols import split_batches
 from crossface.recognition.clips import Clip, iter_clips
-from crossface.recognition.lineage import record_sources
-from crossface.recognition.model import Model, Templates
+from crossface.recognition.model import Model
+from crossface.recognition.templates import Templates, build_facts
 from crossface.recognition.video_subjects import group_clips
 from crossface.reporting.terminal import format_count
 from crossface.runtime.hardware import configure_allocator
@@ -143,25 +144,27 @@ class FaceReader:
         """Split `chunk` into single-spectrum batches, and return each batch's row positions and spectrum."""
         return split_batches(chunk.faces["spectrum"], self.model.batch_size)
 
-    def embed_chunk(self, chunk: Chunk, record: bool = False) -> Templates:
-        """Return the (faces, template_size) templates of `chunk`. With `record`, the camera check can find them."""
+    def embed_chunk(self, chunk: Chunk) -> Templates:
+        """Return the (faces, template_size) templates of `chunk`."""
         if chunk.templates is not None:
             return chunk.templates
-        templates = np.empty((len(chunk.faces), self.model.template_size), np.float32)
+        vectors, facts = (
+            np.empty((len(chunk.faces), self.model.template_size), np.float32),
+            build_facts(len(chunk.faces)),
+        )
         for batch, spectrum in self.split_chunk(chunk):
-            templates[batch] = self.model.embed_crops(chunk.crops[batch], spectrum)
-            if record:
-                record_sources(templates[batch], chunk.crops[batch], spectrum)
-        return templates
+            vectors[batch] = self.model.embed_crops(crops := chunk.crops[batch], spectrum)
+            facts[batch] = self.model.build_templates(vectors[batch], crops, spectrum).facts
+        return Templates(vectors, facts)
 
-    def embed_table(self, table: pd.DataFrame, record: bool = False) -> tuple[pd.DataFrame, Templates]:
-        """Return the usable rows of `table` and their (rows, template_size) templates. Needs one face per image."""
-        faces, templates, count = [], np.empty((len(table), self.model.template_size), np.float32), 0
+    def embed_table(self, table: pd.DataFrame) -> Templates:
+        """Return the templates of the usable rows of `table`, with their paths and subjects. Each needs one face."""
+        vectors, facts, count = np.empty((len(table), self.model.template_size), np.float32), build_facts(len(table)), 0
         for chunk in self.iter_chunks(table, "Embedding"):
-            faces.append(chunk.faces)
-            templates[count : count + len(chunk.faces)] = self.embed_chunk(chunk, record)
-            count += len(chunk.faces)
-        return pd.concat(faces), templates[:count]
+            part, rows = self.embed_chunk(chunk), slice(count, count + len(chunk.faces))
+            vectors[rows], facts[rows], count = part, part.facts, rows.stop
+            facts["path"][rows], facts["subject"][rows] = chunk.faces["path"], chunk.faces["subject"]
+        return Templates(vectors[:count], facts[:count])
 
     def _read_images(self, rows: pd.DataFrame, pool: ThreadPoolExecutor) -> Chunk:
         columns = rows["file"], rows["path"], rows["spectrum"], rows[GEOMETRY].to_numpy(float), rows["detect"]
@@ -173,7 +176,10 @@ class FaceReader:
         crops, found = [no_crops], []
         try:
             for clip in self._iter_selected_clips(row):
-                templates = clip.pool_frames(row["spectrum"])[None] if self._pool_frames else clip.templates
+                if self._pool_frames:
+                    templates = clip.pool_frames(self.model, row["spectrum"])
+                else:
+                    templates = self.model.build_templates(clip.templates, clip.crops, row["spectrum"])
                 found.append((clip.span, clip.geometry[len(LANDMARKS) :], templates))
                 crops += [] if self._pool_frames else [clip.crops]
         except ImageError as error:
@@ -184,7 +190,7 @@ class FaceReader:
         spans = np.array([found[index][0] for index in indices], object)
         faces = rows.iloc[[0] * len(indices)].assign(clip_index=indices, span=spans)
         faces[BOX] = np.array([found[index][1] for index in indices])
-        templates = np.concatenate([templates for *_, templates in found])
+        templates = cast(Templates, np.concatenate([templates for *_, templates in found]))
         return Chunk(faces, np.concatenate(crops), rows.iloc[:0].assign(error=""), templates)
 
     def _iter_selected_clips(self, row: pd.Series) -> Iterator[Clip]:

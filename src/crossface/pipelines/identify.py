@@ -58,7 +58,7 @@ def identify_images(
         threshold: The score above which a candidate is accepted. If it is set, `far` is unused.
 
     Returns:
-        The threshold for `far` and images like the calibration images, and a lazy iterator over the results in image
+        The base threshold for `far`, and a lazy iterator over the results in image
         order, which reads one chunk at a time.
 
     Raises:
@@ -72,7 +72,7 @@ def identify_images(
 
     def iter_results() -> Iterator[ProbeResult]:
         for chunk in reader.iter_chunks(table, "Identifying"):
-            templates = reader.embed_chunk(chunk, record=True)
+            templates = reader.embed_chunk(chunk)
             yield from _build_results(chunk, gallery.search_with_thresholds(templates, spectrum, top, rate, threshold))
 
     return default, iter_results()

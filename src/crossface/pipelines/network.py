@@ -18,7 +18,7 @@ from crossface.data.alignment import CropConfig
 from crossface.data.crops import Crops, cache_crops
 from crossface.errors import CrossfaceError
 from crossface.pipelines.identities import summarize_identities, write_identities
-from crossface.pipelines.job import Job
+from crossface.pipelines.job import Job, screen_dataset
 from crossface.pipelines.weights import load_weights
 from crossface.plugins import create_from_config, import_plugins
 from crossface.recognition.model import Model
@@ -130,6 +130,7 @@ def run_worker(values: Mapping[str, Any], run_directory: Path, callbacks: Sequen
         configure_allocator()
         import_plugins(config.plugins)
         dataset, models = load_dataset(config.data), load_weights(config, "train")
+        dataset = screen_dataset(dataset, config, models, "train")
         train_network(Job(run_directory, config, {}, dataset, [], models, None, ResultRecorder()), callbacks)
 
 

@@ -9,9 +9,9 @@ from crossface.evaluation.shared_threshold import SharedRateCollector
 from crossface.pipelines.job import Job
 from crossface.pipelines.report import describe_run
 from crossface.pipelines.result import RunResult
+from crossface.recognition.calibration import select_calibration_rows
 from crossface.recognition.fusion import Fusion
 from crossface.recognition.scorer import Scorer
-from crossface.recognition.thresholds import ImpostorDistribution, fit_impostor_distributions, select_calibration_rows
 from crossface.reporting.diagnostics import list_diagnostics
 from crossface.reporting.run_page import RunPage
 from crossface.reporting.shared_rates import summarize_worst_groups
@@ -19,13 +19,12 @@ from crossface.runs.directory import SCORES_DIRECTORY, VALIDATION_SCORES_DIRECTO
 from crossface.training.loggers import get_wandb_run, log_values
 
 
-def calibrate_thresholds(job: Job, scorer: Scorer) -> list[ImpostorDistribution]:
-    """Fit the impostor distributions of the model of `scorer` to the validation subjects of `job`, if it has any."""
+def calibrate_thresholds(job: Job, scorer: Scorer) -> None:
+    """Fit the decisions of the model of `scorer` to the validation subjects of `job`. Without any, it makes none."""
     rows = select_calibration_rows(job.dataset.table.iloc[get_protocol_rows(job.validation_protocols)])
-    if not len(indices := rows.index.to_numpy()):
-        return []
-    templates = scorer.models[0].prepare_calibration(scorer.compute_templates(indices), rows["spectrum"].to_numpy(str))
-    return fit_impostor_distributions(templates, rows, scorer.compute_camera_features(indices))
+    scorer.models[0].impostor_distributions, scorer.models[0].cohort = [], None  # of `weights=` and no epochs
+    if len(rows):
+        scorer.calibrate_decisions(rows.index.to_numpy())
 
 
 def score_validation(job: Job, scorer: Scorer) -> None:

@@ -61,7 +61,8 @@ def run_training(spec: JobSpec, callbacks: Sequence[Callback] = ()) -> RunResult
         score_validation(job, scorer)
         if job.config.evaluation.reject_collapse:
             reject_collapse(job.recorder.results, job.validation_subject_count, job.config.clustering.eps is not None)
-        model.camera, model.impostor_distributions = job.dataset.camera, calibrate_thresholds(job, scorer)
+        model.camera = job.dataset.camera
+        calibrate_thresholds(job, scorer)
         save_model(model, job.run_directory / FILE_NAME)
 
         # 4. Score the protocols of `evaluation.split`, and write the report.

@@ -1,5 +1,6 @@
 """Compare one visible image file with one infrared image file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,7 @@ from crossface.data.image_selection import ImageSelection, build_image_table
 from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
 from crossface.errors import CrossfaceError
 from crossface.pipelines.face_reader import DEFAULT_READER_OPTIONS, FaceReader, ReaderOptions, check_failure_count
-from crossface.recognition.domain_shift import PairResolver
+from crossface.recognition.decisions import Kind
 from crossface.recognition.model import Model
 from crossface.recognition.thresholds import FAR, Threshold, build_fixed_threshold
 
@@ -37,7 +38,7 @@ def verify_pair(
         threshold: The score above which the pair matches. If it is set, `far` is unused.
 
     Returns:
-        The score, and the threshold for `far` and this probe.
+        The score, and the threshold for `far` and this pair.
 
     Raises:
         CrossfaceError: A path is not a usable image file, or `spectrum` is unknown.
@@ -48,9 +49,14 @@ def verify_pair(
             raise CrossfaceError(f"Verification compares two image files, but {file} is a directory or a manifest.")
         tables.append(build_image_table(ImageSelection([file], parse_spectrum(file_spectrum), cropped=cropped)))
     reader = FaceReader(model, reader_options)
-    _, templates = reader.embed_table(pd.concat(tables, ignore_index=True), record=True)
+    templates = reader.embed_table(pd.concat(tables, ignore_index=True))
     check_failure_count(reader.failure_count)
-    applied = model.threshold(far, spectrum) if threshold is None else build_fixed_threshold(threshold)
-    if isinstance(applied.resolve, PairResolver):
-        applied = applied.resolve.resolve_pair(templates[1], templates[0])
-    return model.compare(templates[1:], templates[:1]).item(), applied
+    if threshold is not None:
+        return model.compare(templates[1], templates[0]).item(), build_fixed_threshold(threshold)
+    result = model.verify(templates[1], templates[0], far)
+    if not result.decided.item():
+        return result.scores.item(), Threshold(None, result.reasons.item())
+    reference, probe = map(Kind, templates.spectra.tolist(), (templates.frame_counts > 1).tolist(), strict=True)
+    return result.scores.item(), replace(
+        model.compute_base_threshold(far, probe, reference), score=result.thresholds.item()
+    )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from crossface.data.image_sources import DecodeOptions
 from crossface.errors import CrossfaceError
+from crossface.recognition.templates import Templates, build_facts, get_facts
 
 
 def list_subjects(subjects: Iterable[Any], image_count: int) -> list[Any]:
@@ -36,12 +37,12 @@ def materialize_options(options: DecodeOptions) -> DecodeOptions:
     )
 
 
-def convert_templates(name: str, templates: Any, template_size: int) -> NDArray[np.float32]:
-    """Convert an array, a tensor, a DataFrame or an iterable of rows to a contiguous float32 array.
+def convert_templates(name: str, templates: Any, template_size: int) -> Templates:
+    """Convert an array, a tensor, a DataFrame or an iterable of rows to contiguous `Templates`, with any origins.
 
     Args:
         name: The argument's name, for error messages.
-        templates: (count, template_size) real numbers. Their finiteness is not checked.
+        templates: (count, template_size) real numbers. Their finiteness is not checked. One row of `Templates` is one.
         template_size: The expected length of a row.
 
     Raises:
@@ -50,17 +51,22 @@ def convert_templates(name: str, templates: Any, template_size: int) -> NDArray[
     expectation = f"{name} must be a (count, {template_size}) array of templates from this model"
     if isinstance(templates, torch.Tensor):
         templates = templates.detach().cpu().float()
+    if isinstance(templates, Templates) and templates.ndim == 1:
+        templates = templates[None]
     try:
-        rows = np.asarray(templates if getattr(templates, "ndim", 0) > 1 else list(templates))
+        templates = templates if getattr(templates, "ndim", 0) > 1 else list(templates)
+        rows = np.asarray(templates)
         rows = rows.astype(np.float32, order="C", casting="unsafe" if rows.dtype == object else "same_kind", copy=False)
     except (TypeError, ValueError) as error:
         raise CrossfaceError(f"{expectation} ({error}).") from error
     if rows.shape == (0,):
-        return rows.reshape(0, template_size)
+        rows = rows.reshape(0, template_size)
     if rows.shape[1:] != (template_size,):
         hint = f" For one template, pass {name}[None]." if rows.shape == (template_size,) else ""
         raise CrossfaceError(f"{expectation} (got the shape {rows.shape}).{hint}")
-    return rows
+    if isinstance(templates, list) and any(isinstance(row, Templates) for row in templates):
+        return Templates(rows, np.concatenate(list(map(get_facts, templates))))
+    return Templates(rows, get_facts(templates) if isinstance(templates, Templates) else build_facts(len(rows)))
 
 
 def check_finite(name: str, templates: NDArray[np.float32]) -> None:

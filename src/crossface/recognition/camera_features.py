@@ -34,6 +34,7 @@ def _build_band_matrix() -> Features:
 DCT_MATRIX, BAND_MATRIX = _build_dct_matrix(), _build_band_matrix()
 TEXTURE_SIZE = BAND_MATRIX.shape[1] * (len(RANK_EDGES) - 1) + len(NOISE_LAGS) + 2
 LAYOUT_SIZE = LAYOUT_ROWS * LAYOUT_COLUMNS // 2
+FEATURE_SIZE = TEXTURE_SIZE + LAYOUT_SIZE
 
 
 def compute_camera_features(crops: NDArray[np.uint8]) -> Features:
@@ -43,9 +44,9 @@ def compute_camera_features(crops: NDArray[np.uint8]) -> Features:
         crops: (crops, height, width, 3) array. Only its green channel is read.
 
     Returns:
-        A (crops, TEXTURE_SIZE + LAYOUT_SIZE) array.
+        A (crops, FEATURE_SIZE) array.
     """
-    features = np.empty((len(crops), TEXTURE_SIZE + LAYOUT_SIZE), np.float32)
+    features = np.empty((len(crops), FEATURE_SIZE), np.float32)
     for index, crop in enumerate(crops):
         image = crop[..., 1].astype(np.float32)
         features[index] = np.concatenate([_compute_spectrum(image), _compute_noise(image), _compute_layout(image)])

@@ -17,8 +17,8 @@ from crossface.data.intensity import Camera
 from crossface.data.samples import LANDMARKS
 from crossface.data.tracking import SAMPLE_INTERVAL, iter_tracks
 from crossface.data.video import open_video
-from crossface.recognition.lineage import record_clip_source
-from crossface.recognition.pooled_templates import build_pooled_template
+from crossface.evaluation.pooling import pool_templates
+from crossface.recognition.templates import Templates
 from crossface.runtime.progress import create_progress_bar
 
 if TYPE_CHECKING:
@@ -60,11 +60,12 @@ class Clip:
     track_indices: frozenset[int]
     concurrent_indices: frozenset[int]
 
-    def pool_frames(self, spectrum: str) -> NDArray[np.float32]:
-        """Return the (template_size,) quality-weighted template, and record its crops for the camera check."""
-        template = build_pooled_template(self.templates, self.qualities)
-        record_clip_source(template, self.crops, spectrum)
-        return template
+    def pool_frames(self, model: Model, spectrum: str) -> Templates:
+        """Return the (1, template_size) quality-weighted template. Its camera features are its most typical frame's."""
+        facts = model.build_templates(self.templates, self.crops, spectrum).facts
+        features, facts["frame_count"] = facts["camera_features"], len(facts)
+        typical_index = np.abs(features - np.median(features, axis=0)).sum(1).argmin()
+        return Templates(pool_templates(self.templates, self.qualities)[None], facts[[typical_index]])
 
 
 def iter_clips(

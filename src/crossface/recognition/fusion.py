@@ -1,5 +1,6 @@
 """Score-level fusion of several trained models by the sum rule."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import Unpack
@@ -8,9 +9,11 @@ import numpy as np
 
 from crossface.cohort import compute_cohort_scales
 from crossface.data.image_sources import DecodeOptions, ImageSources, list_images
+from crossface.data.spectra import parse_spectrum
 from crossface.errors import CrossfaceError
 from crossface.recognition.arguments import materialize_options
-from crossface.recognition.model import Matcher, Model, Templates
+from crossface.recognition.model import Matcher, Model
+from crossface.recognition.templates import Templates, Vectors
 
 
 class Fusion(Matcher):
@@ -48,9 +51,16 @@ class Fusion(Matcher):
     def embed(self, images: ImageSources, spectrum: str, **options: Unpack[DecodeOptions]) -> Templates:
         """Return (images, template_size) fused templates; see `Matcher.embed`."""
         images, options = list_images(images), materialize_options(options)
-        return self.concatenate([model.embed(images, spectrum, **options) for model in self.models])
+        parts = [model.embed(images, spectrum, **options) for model in self.models]
+        (facts := parts[0].facts.copy())["model"] = self.get_fingerprint(parse_spectrum(spectrum))
+        return Templates(self.concatenate(list(map(np.asarray, parts))), facts)
 
-    def concatenate(self, templates: Sequence[Templates]) -> Templates:
+    def get_fingerprint(self, spectrum: str) -> str:
+        """See `Matcher.get_fingerprint`."""
+        fingerprints = [model.get_fingerprint(spectrum) for model in self.models]
+        return hashlib.sha256(repr([fingerprints, np.round(self.gains, 4).tolist()]).encode()).hexdigest()
+
+    def concatenate(self, templates: Sequence[Vectors]) -> Vectors:
         """Scale and join `templates`, one (images, size) array per model. A single array is returned unscaled."""
         if len(templates) == 1:
             return templates[0]

@@ -2,16 +2,17 @@
 
 import hashlib
 import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from safetensors.torch import load, save
 
 from crossface.data.alignment import Floats
@@ -19,28 +20,15 @@ from crossface.data.image_sources import DecodeOptions, ImageSources, build_geom
 from crossface.data.spectra import VISIBLE, parse_spectrum
 from crossface.errors import CrossfaceError
 from crossface.recognition.arguments import check_finite, convert_templates, list_subjects, materialize_options
-from crossface.recognition.domain_shift import (
-    SHIFTED_GALLERY,
-    ReasonLogger,
-    adjust_thresholds,
-    check_mean_distance,
-    detect_gallery_shift,
-    sample_subject_rows,
-    select_strictest,
-)
+from crossface.recognition.decisions import KINDS, Descriptions, Kind, compute_pair_thresholds, describe_templates
 from crossface.recognition.gallery_file import Entry, GalleryFile, normalize_subject
-from crossface.recognition.lineage import ScoreHistory, find_source
-from crossface.recognition.model import Model, Templates
-from crossface.recognition.model_file import compute_fingerprint, deserialize_model, serialize_model, wrap_read_errors
-from crossface.recognition.pooled_templates import is_pooled
+from crossface.recognition.model import Model, compute_fingerprint
+from crossface.recognition.model_file import deserialize_model, serialize_model, wrap_read_errors
 from crossface.recognition.search import Index
-from crossface.recognition.thresholds import (
-    FAR,
-    ImpostorDistribution,
-    Threshold,
-    build_fixed_threshold,
-    compute_threshold,
-)
+from crossface.recognition.templates import Templates
+from crossface.recognition.thresholds import FAR, Threshold, build_fixed_threshold, compute_threshold, select_far
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -61,33 +49,10 @@ class Candidate:
 @dataclass(frozen=True)
 class _SearchState:
     revision: str
-    names: list[str]
+    names: list[str]  # the subject of each template
     index: Index
+    descriptions: Descriptions
     threshold: Callable[..., Threshold]  # `compute_threshold` for this gallery, from far and the probe's spectrum
-    distributions: list[ImpostorDistribution]  # those against an enrolled spectrum
-    is_shifted: bool | None  # see `detect_gallery_shift`
-    cohort: Templates | None  # if `is_shifted`, one template for each of a sample of subjects
-    compute_mean_distances: Callable[[Templates, str], Templates]
-    mean_distance: float  # its average over a sample of subjects
-
-    def adjust_thresholds(self, far: float, spectrum: str, probes: Templates) -> list[Threshold]:
-        thresholds: dict[int, Threshold] = {}
-        are_pooled = is_pooled(probes).tolist()
-        for is_probe_pooled in (False, True):
-            if rows := [row for row, value in enumerate(are_pooled) if value == is_probe_pooled]:
-                threshold = self.threshold(far, spectrum, is_probe_pooled=is_probe_pooled)
-                thresholds |= zip(rows, self._check_probes(threshold, spectrum, probes[rows]), strict=True)
-        return [thresholds[row] for row in range(len(probes))]
-
-    def _check_probes(self, threshold: Threshold, spectrum: str, probes: Templates) -> list[Threshold]:
-        distributions = [distribution for distribution in self.distributions if distribution.probe == spectrum]
-        medians = None if self.cohort is None else np.median(probes @ self.cohort.T, axis=1).tolist()
-        sources = list(map(find_source, probes))
-        thresholds = adjust_thresholds(threshold, distributions, sources, self.is_shifted, medians)
-        if any(distribution.profile for distribution in distributions):
-            return thresholds
-        distances = self.compute_mean_distances(probes, spectrum).tolist()
-        return [check_mean_distance(*pair, self.mean_distance) for pair in zip(thresholds, distances, strict=True)]
 
 
 class Gallery:
@@ -116,8 +81,7 @@ class Gallery:
         self.store, self._has_external_model = GalleryFile(file), model is not None
         self._state: _SearchState | None = None
         self._is_model_checked, self._shares_only_visible = False, False
-        self._history: ScoreHistory[Templates] = ScoreHistory()  # candidates' scores, and their probes
-        self._reason_logger = ReasonLogger()
+        self._logged_reasons: set[str] = set()
         self.model = model or self._load_stored_model(device)
         if model is not None and self.store.exists():
             self._check_model()
@@ -151,18 +115,19 @@ class Gallery:
         subjects = list_subjects(subjects, len(images))
         templates = self.model.embed(images, spectrum, **options)
         geometry = build_geometry(len(images), options.get("boxes"), options.get("landmarks"))
-        return self._add_templates(
-            templates,
-            subjects,
-            spectrum,
-            list(zip(map(hash_image, images), map(encode_geometry, geometry), strict=True)),
-        )
+        keys = list(zip(map(hash_image, images), map(encode_geometry, geometry), strict=True))
+        return self._add_templates(templates, subjects, keys)
 
-    def add(self, templates: ArrayLike, subjects: Iterable[str], spectrum: str) -> int:
-        """Like `enroll`, for (images, template_size) `templates` from this gallery's model."""
-        rows = self._validate_templates(templates)
-        keys = [(hashlib.sha256(row).digest(), b"") for row in rows]
-        return self._add_templates(rows, list_subjects(subjects, len(rows)), spectrum, keys)
+    def add(self, templates: ArrayLike, subjects: Iterable[str], spectrum: str | None = None) -> int:
+        """Like `enroll`, for `Templates` from this gallery's model, which know their `spectrum`.
+
+        A bare (images, template_size) array needs `spectrum`, and its subjects get no decision at a rate.
+        """
+        rows = self._validate_templates(templates, spectrum)
+        if "" in rows.spectra:
+            raise CrossfaceError("templates is a bare array, so give its spectrum, or pass the result of `embed`.")
+        keys = [(hashlib.sha256(row).digest(), b"") for row in np.asarray(rows)]
+        return self._add_templates(rows, list_subjects(subjects, len(rows)), keys)
 
     def identify(
         self,
@@ -195,21 +160,22 @@ class Gallery:
     def search(
         self,
         templates: ArrayLike,
-        spectrum: str,
+        spectrum: str | None = None,
         top: int = 10,
         far: float | None = None,
         threshold: float | None = None,
     ) -> list[list[Candidate]]:
-        """Like `identify`, for (probes, template_size) `templates` from this gallery's model."""
+        """Like `identify`, for `Templates` from this gallery's model. A bare array gets no decision at a rate."""
         results = self.search_with_thresholds(templates, spectrum, top, far, threshold)
-        for _, applied in results:
-            self._reason_logger.log_reason(applied)
+        for reason in {applied.basis for _, applied in results if applied.score is None} - self._logged_reasons:
+            self._logged_reasons.add(reason)
+            log.warning(reason)
         return [candidates for candidates, _ in results]
 
     def search_with_thresholds(
         self,
         templates: ArrayLike,
-        spectrum: str,
+        spectrum: str | None = None,
         top: int = 10,
         far: float | None = None,
         threshold: float | None = None,
@@ -217,39 +183,32 @@ class Gallery:
         """Like `search`, and pair each probe's candidates with the threshold that was applied to them."""
         if top < 1:
             raise CrossfaceError(f"top must be at least 1 (got {top}).")
-        if far is not None and threshold is not None:
-            raise CrossfaceError(f"Give either far or threshold (got far={far!r} and threshold={threshold!r}).")
-        state, probes, spectrum = self._load_state(), self._validate_templates(templates), parse_spectrum(spectrum)
-        rankings = state.index.search(probes, top)
+        far, state, probes = (
+            select_far(far, threshold),
+            self._load_state(),
+            self._validate_templates(templates, spectrum),
+        )
+        if not len(probes):
+            return []
+        rows, scores = map(np.array, zip(*state.index.search(np.asarray(probes), top), strict=True))
         if threshold is None:
-            thresholds = state.adjust_thresholds(FAR if far is None else far, spectrum, probes)
+            thresholds = self._compute_thresholds(state, far, probes, rows, scores)
         else:
             thresholds = [build_fixed_threshold(threshold)] * len(probes)
-        if rankings:
-            self._history.add(np.array([scores for _, scores in rankings]), probes.copy(), probes.nbytes)
         return [
             (
                 [
-                    Candidate(state.names[subject_index], score, applied.accepts(score))
-                    for subject_index, score in zip(subject_indices.tolist(), scores.tolist(), strict=True)
+                    Candidate(state.names[row], score, applied.accepts(score))
+                    for row, score in zip(*ranking, strict=True)
                 ],
                 applied,
             )
-            for (subject_indices, scores), applied in zip(rankings, thresholds, strict=True)
+            for applied, *ranking in zip(thresholds, rows.tolist(), scores.tolist(), strict=True)
         ]
 
     def threshold(self, spectrum: str, far: float = FAR) -> Threshold:
-        """Return the threshold at the rate `far` for probes of `spectrum` that are like the calibration images.
-
-        Its `accepts` takes a candidate's score, and checks that candidate's probe as `identify` does.
-        """
-        state, spectrum = self._load_state(), parse_spectrum(spectrum)
-        threshold = state.threshold(far, spectrum)
-        return (
-            threshold
-            if threshold.score is None
-            else replace(threshold, resolve=partial(self._resolve_score, far, spectrum))
-        )
+        """Describe the base threshold at the rate `far` for probes of `spectrum`, as `Matcher.threshold` does."""
+        return self._load_state().threshold(far, parse_spectrum(spectrum)).prevent_decisions()
 
     def people(self) -> dict[str, dict[str, int]]:
         """Return each enrolled subject's image count by spectrum."""
@@ -279,23 +238,32 @@ class Gallery:
                 f"{' or '.join(infrared)} images there. Start a new gallery."
             )
 
-    def _resolve_score(self, far: float, spectrum: str, score: float) -> Threshold:
-        state, matches = self._state or self._load_state(), self._history.find(score)
-        if not matches and not any(distribution.profile for distribution in state.distributions):
-            return SHIFTED_GALLERY if state.is_shifted else state.threshold(far, spectrum)
-        threshold = select_strictest(
-            state.adjust_thresholds(far, spectrum, probes[[row]])[0] for probes, row, _ in matches
-        )
-        self._reason_logger.log_reason(threshold)
-        return threshold
+    def _compute_thresholds(
+        self, state: _SearchState, far: float, probes: Templates, rows: NDArray[np.intp], scores: NDArray[np.float32]
+    ) -> list[Threshold]:
+        """Return each probe's threshold, given the (probes, top) template `rows` and `scores` of its candidates.
 
-    def _add_templates(
-        self, templates: Templates, subjects: Iterable[str], spectrum: str, keys: list[tuple[bytes, bytes]]
-    ) -> int:
-        spectrum = parse_spectrum(spectrum)
-        entries = [Entry(normalize_subject(name), spectrum, *key) for name, key in zip(subjects, keys, strict=True)]
+        It is that of the pair with the best candidate, but no lower than the score of one whose own pair is no match.
+        """
+
+        def get_base(probe: Kind, _: object = None) -> Threshold:
+            return state.threshold(far, probe.spectrum, is_probe_pooled=probe.is_pooled)
+
+        descriptions = describe_templates(self.model, probes)
+        thresholds, reasons = compute_pair_thresholds(
+            self.model, descriptions, state.descriptions.select_rows(rows), get_base
+        )
+        limits = np.maximum(thresholds[:, 0], np.where(scores > thresholds, -np.inf, scores).max(axis=1)).tolist()
+        return [
+            Threshold(None, reason) if reason else Threshold(limit, get_base(KINDS[kind]).basis)
+            for limit, reason, kind in zip(limits, reasons[:, 0], descriptions.kinds, strict=True)
+        ]
+
+    def _add_templates(self, templates: Templates, subjects: Iterable[str], keys: list[tuple[bytes, bytes]]) -> int:
+        rows = zip(subjects, templates.spectra.tolist(), keys, strict=True)
+        entries = [Entry(normalize_subject(name), spectrum, *key) for name, spectrum, key in rows]
         self.prepare_file()
-        self.check_enrollment([spectrum])
+        self.check_enrollment(entry.spectrum for entry in entries)
         return self.store.add(entries, templates).count(None)
 
     def _load_stored_model(self, device: str) -> Model:
@@ -327,43 +295,41 @@ class Gallery:
                 "visible side with this one. Leave the model out to use the gallery's own, or start a new gallery."
             )
 
-    def _validate_templates(self, templates: ArrayLike) -> Templates:
+    def _validate_templates(self, templates: ArrayLike, spectrum: str | None) -> Templates:
+        """Return `templates` with `spectrum`, if it is given. Raise `CrossfaceError` if their origins contradict."""
         rows = convert_templates("templates", templates, self.model.template_size)
         check_finite("templates", rows)
-        return rows
+        facts, spectrum = rows.facts.copy(), spectrum and parse_spectrum(spectrum)
+        for actual, model in set(facts[["spectrum", "model"]][facts["frame_count"] > 0].tolist()):
+            if spectrum and actual != spectrum:
+                raise CrossfaceError(f"templates has {actual} rows, but spectrum is {spectrum!r}.")
+            if model != self.model.get_fingerprint(actual):
+                raise CrossfaceError(f"templates is not from the model of {self.store.file}. Embed the images again.")
+        if spectrum:
+            facts["spectrum"] = spectrum
+        return Templates(rows, facts)
 
     def _load_state(self) -> _SearchState:
         contents = self.store.read_contents(self.model.template_size, self._state.revision if self._state else None)
         if self._has_external_model:
             self._check_model()
         if contents is not None:
-            self._check_enrolled_spectra(contents.spectra)
-            if not contents.subjects:
+            revision, vectors, facts = contents
+            self._check_enrolled_spectra(spectra := facts["spectrum"].tolist())
+            if not (names := facts["subject"].tolist()):
                 raise CrossfaceError(f"Nobody is enrolled in {self.store.file}.")
-            subject_indices, names = pd.Index(contents.subjects).factorize(sort=True)
-            counts = Counter(zip(contents.spectra, contents.subjects, strict=True))
-            composition = Counter((spectrum, image_count) for (spectrum, _), image_count in counts.items())
-            distributions, spectra = self.model.impostor_distributions, {spectrum for spectrum, _ in composition}
-            is_shifted = detect_gallery_shift(distributions, contents.templates, subject_indices, contents.spectra)
-            sample = sample_subject_rows(subject_indices)
-            distances = [
-                self.model.compute_mean_distances(contents.templates[rows], str(spectrum))
-                for spectrum, rows in pd.Series(sample).groupby(np.array([contents.spectra[row] for row in sample]))
-            ]
-            pooled_spectra = {contents.spectra[row] for row in np.flatnonzero(is_pooled(contents.templates))}
-            self._state = _SearchState(
-                contents.revision,
-                list(map(str, names)),
-                Index(contents.templates, subject_indices),
-                lru_cache(
-                    partial(compute_threshold, distributions, composition=composition, pooled_spectra=pooled_spectra)
-                ),
-                [distribution for distribution in distributions if distribution.gallery in spectra],
-                is_shifted,
-                contents.templates[sample] if is_shifted else None,
-                self.model.compute_mean_distances,
-                float(np.concatenate(distances).mean()),
+            for spectrum in set(spectra):
+                facts["model"][facts["spectrum"] == spectrum] = self.model.get_fingerprint(spectrum)
+            counts = Counter(zip(spectra, names, strict=True))
+            threshold = partial(
+                compute_threshold,
+                self.model.impostor_distributions,
+                composition=Counter((spectrum, image_count) for (spectrum, _), image_count in counts.items()),
+                pooled_spectra=set(facts["spectrum"][facts["frame_count"] > 1]),
             )
+            index = Index(vectors, pd.Index(names).factorize(sort=True)[0])
+            descriptions = describe_templates(self.model, Templates(vectors, facts))
+            self._state = _SearchState(revision, names, index, descriptions, lru_cache(threshold))
         assert self._state is not None
         return self._state
 

@@ -11,21 +11,22 @@ from typing import NamedTuple
 from uuid import UUID, uuid4
 
 import numpy as np
-from numpy.typing import NDArray
 
 from crossface.data.text import compute_subject_key, normalize_text
 from crossface.errors import CrossfaceError, check_format_version, format_examples
+from crossface.recognition.template_file import infer_format_1_frame_counts
+from crossface.recognition.templates import Facts, Vectors, build_facts, get_facts
 from crossface.runtime.files import get_file_signature
 
 APPLICATION_ID = int.from_bytes(b"xfac")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOCK_TIMEOUT = 120  # seconds to wait for another writer's lock
 REVISION_LIFETIME = 1  # seconds for which an unchanged `stat`, which a network file system may cache, is trusted
 CHUNK_SIZE = 2**26  # bytes per row of weights; SQLite limits a value to 1 GB
 TEMPLATE_DTYPE = np.dtype("<f4")
-SCHEMA = (
+FORMAT_1_SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    "PRAGMA user_version = 1",
     "CREATE TABLE facts (header TEXT NOT NULL, revision TEXT NOT NULL)",
     "CREATE TABLE weights (part INTEGER PRIMARY KEY, bytes BLOB NOT NULL)",
     """CREATE TABLE images (
@@ -34,6 +35,14 @@ SCHEMA = (
     )""",
     "CREATE INDEX spellings ON images (lower_subject)",
     "CREATE TABLE templates (id INTEGER PRIMARY KEY REFERENCES images ON DELETE CASCADE, template BLOB NOT NULL)",
+)
+# A template that was enrolled in format 1 has no row in `origins`.
+FORMAT_2_MIGRATION = (
+    "PRAGMA user_version = 2",
+    """CREATE TABLE origins (
+        id INTEGER PRIMARY KEY REFERENCES images ON DELETE CASCADE, frame_count INTEGER NOT NULL,
+        camera_features BLOB NOT NULL
+    )""",
 )
 
 
@@ -51,12 +60,11 @@ class Entry(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """Every enrolled image's subject, spectrum and row of the (images, template_size) `templates`."""
+    """Every enrolled image's row of the (images, template_size) `vectors`, and its `facts`, which lack the model."""
 
     revision: str
-    subjects: list[str]
-    spectra: list[str]
-    templates: NDArray[np.float32]
+    vectors: Vectors
+    facts: Facts
 
 
 def normalize_subject(name: object) -> str:
@@ -98,7 +106,7 @@ class GalleryFile:
             database.execute("BEGIN IMMEDIATE")
             if not self._is_gallery(database):
                 self.file.chmod(0o600)
-                for statement in SCHEMA:
+                for statement in (*FORMAT_1_SCHEMA, *FORMAT_2_MIGRATION):
                     database.execute(statement)
                 database.execute("INSERT INTO facts VALUES (?, ?)", (header, uuid4().hex))
                 chunks = (
@@ -122,12 +130,12 @@ class GalleryFile:
         with self._open_transaction() as database:
             return [_find_owner(database, entry) for entry in entries]
 
-    def add(self, entries: Sequence[Entry], templates: NDArray[np.float32]) -> list[str | None]:
-        """Insert the `entries` that are not yet enrolled.
+    def add(self, entries: Sequence[Entry], templates: Vectors) -> list[str | None]:
+        """Insert the `entries` that are not yet enrolled. A file of format 1 becomes one of format 2.
 
         Args:
             entries: One per row of `templates`.
-            templates: (entries, template_size) array.
+            templates: (entries, template_size) array, with the origins if it is `Templates`.
 
         Returns:
             For each entry, the subject that it was already enrolled as, or None if it was inserted.
@@ -141,13 +149,19 @@ class GalleryFile:
             check_spellings(
                 (row[0] for subject in subjects for row in database.execute(query, [subject.lower()])), subjects
             )
+            for statement in () if _has_origins(database) else FORMAT_2_MIGRATION:
+                database.execute(statement)
             owners = []
-            for entry, template in zip(entries, templates.astype(TEMPLATE_DTYPE, copy=False), strict=True):
+            for entry, vector, facts in zip(
+                entries, np.asarray(templates, TEMPLATE_DTYPE), get_facts(templates), strict=True
+            ):
                 owners.append(_find_owner(database, entry))
                 if owners[-1] is None:
                     values = (*entry, entry.subject.lower())
                     row = database.execute("INSERT INTO images VALUES (NULL, ?, ?, ?, ?, ?)", values).lastrowid
-                    database.execute("INSERT INTO templates VALUES (?, ?)", (row, template.tobytes()))
+                    database.execute("INSERT INTO templates VALUES (?, ?)", (row, vector.tobytes()))
+                    origin = row, int(facts["frame_count"]), facts["camera_features"].astype(TEMPLATE_DTYPE).tobytes()
+                    database.execute("INSERT INTO origins VALUES (?, ?, ?)", origin)
             return owners
 
     def people(self) -> dict[str, dict[str, int]]:
@@ -189,7 +203,7 @@ class GalleryFile:
                 self._last_read = (revision, signature), now
             if revision == known_revision:
                 return None
-            rows = database.execute("SELECT subject, spectrum FROM images ORDER BY id").fetchall()
+            rows = database.execute("SELECT id, subject, spectrum FROM images ORDER BY id").fetchall()
             templates = np.empty((len(rows), template_size), TEMPLATE_DTYPE)
             buffer, row_bytes, count = templates.ravel().view(np.uint8).data, template_size * TEMPLATE_DTYPE.itemsize, 0
             try:
@@ -197,9 +211,10 @@ class GalleryFile:
                     buffer[(count - 1) * row_bytes : count * row_bytes] = template
                 if count != len(rows):
                     raise ValueError("images without a template")
+                facts = _read_facts(database, rows, templates)
             except (ValueError, TypeError) as error:
                 raise self._build_corruption_error(error) from error
-        return Contents(revision, [row[0] for row in rows], [row[1] for row in rows], templates)
+        return Contents(revision, templates, facts)
 
     @contextmanager
     def _open_transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -239,6 +254,22 @@ class GalleryFile:
 
     def _build_corruption_error(self, cause: object) -> CrossfaceError:
         return CrossfaceError(f"{self.file} is damaged, or is not a gallery ({cause}). Check the path, or restore it.")
+
+
+def _has_origins(database: sqlite3.Connection) -> bool:
+    return bool(database.execute("PRAGMA user_version").fetchone()[0] >= 2)
+
+
+def _read_facts(database: sqlite3.Connection, rows: list[tuple[int, str, str]], vectors: Vectors) -> Facts:
+    """Return the facts of the images `rows`, each an ascending id, a subject and a spectrum, and their `vectors`."""
+    facts = build_facts(len(rows), frame_count=infer_format_1_frame_counts(vectors))
+    facts["subject"], facts["spectrum"] = [row[1] for row in rows], [row[2] for row in rows]
+    if _has_origins(database) and (origins := database.execute("SELECT * FROM origins").fetchall()):
+        ids, frame_counts, features = zip(*origins, strict=True)
+        indices = np.searchsorted([row[0] for row in rows], ids)
+        facts["frame_count"][indices] = frame_counts
+        facts["camera_features"][indices] = np.frombuffer(b"".join(features), TEMPLATE_DTYPE).reshape(len(ids), -1)
+    return facts
 
 
 def _is_timestamp_settled(mtime_ns: int, now: float) -> bool:

@@ -1,7 +1,7 @@
 """The template head: maps embeddings to templates with training-set statistics, none of which describes one subject."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -70,6 +70,7 @@ class TemplateHead:
     means: dict[str, Tensor]  # by spectrum
     projection: Projection | None = None
     level: int = 0  # channel count for `normalize_positions`; 0 disables it
+    _mean_axes: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)  # a cache, by spectrum
 
     @property
     def size(self) -> int:
@@ -100,14 +101,21 @@ class TemplateHead:
         """Return this head with other `means`."""
         return replace(self, means=dict(means))
 
-    def compute_mean_distances(self, templates: Tensor, spectrum: str) -> Tensor:
-        """See `Matcher.compute_mean_distances`. It needs a projection with a cohort."""
+    def measure_templates(self, templates: Tensor, spectrum: str) -> Tensor:
+        """See `Matcher.measure_templates`."""
+        if spectrum not in self._mean_axes:
+            self._mean_axes[spectrum] = self.compute_mean_axis(select_mean(self.means, spectrum))
+        return torch.stack([F.normalize(templates) @ self._mean_axes[spectrum], templates.norm(dim=1)], dim=1)
+
+    def compute_mean_axis(self, mean: Tensor) -> Tensor:
+        """Return the (size,) template of the negated `mean`, scaled so that unit training templates deviate by 1 on it.
+
+        It is zero without a projection that has a cohort.
+        """
         if not (projection := self.projection) or projection.cohort is None:
-            return torch.zeros(len(templates))
-        mean = select_mean(self.means, spectrum)[None]
-        direction = F.normalize(projection.select_coefficients(mean) @ projection.mixing)[0]
-        deviation = (direction @ projection.cohort @ direction / len(direction)).sqrt().clamp(min=1e-12)
-        return -F.normalize(templates) @ direction / deviation
+            return torch.zeros(self.size)
+        direction = F.normalize(projection.select_coefficients(mean[None]) @ projection.mixing)[0]
+        return -direction / (direction @ projection.cohort @ direction / len(direction)).sqrt().clamp(min=1e-12)
 
     def to_tensors(self) -> dict[str, Tensor]:
         """Return the head's tensors by their stored names."""

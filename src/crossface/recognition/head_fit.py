@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from crossface.clustering.clusters import compute_label_means
@@ -31,7 +31,7 @@ class TemplateConfig(ConfigModel):
     cohort: bool
     cca: bool = False
     views: bool = False
-    view_penalty: float = Field(0, ge=0)
+    view_penalty: NonNegativeFloat | Literal["auto"] = 0.0
     occlusion: bool = False
 
 

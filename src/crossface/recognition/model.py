@@ -1,9 +1,10 @@
 """The interfaces that every face matcher implements: images to templates, and pairs of templates to scores."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -28,17 +29,26 @@ from crossface.data.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
 from crossface.errors import CrossfaceError
 from crossface.recognition.arguments import check_finite, convert_templates, materialize_options
+from crossface.recognition.camera_features import compute_camera_features
 from crossface.recognition.clips import iter_clips
-from crossface.recognition.domain_shift import PairResolver, PairThresholds, ReasonLogger
-from crossface.recognition.lineage import ScoreHistory, record_sources
-from crossface.recognition.thresholds import FAR, ImpostorDistribution, Threshold, compute_threshold
+from crossface.recognition.cohort_profile import CohortProfile
+from crossface.recognition.decisions import Kind, Verification, compute_pair_thresholds, describe_templates
+from crossface.recognition.templates import Templates, Vectors, build_facts
+from crossface.recognition.thresholds import (
+    FAR,
+    ImpostorDistribution,
+    Threshold,
+    build_fixed_threshold,
+    compute_threshold,
+    select_far,
+)
 from crossface.recognition.training_data import TrainingRecord
 from crossface.recognition.video_subjects import group_clips
 
-Templates = NDArray[np.float32]
+MAX_BLOCK_PAIRS = 2**22  # whose thresholds are computed at once
 
 
-def compute_scores(probes: Templates, gallery: Templates) -> NDArray[np.float32]:
+def compute_scores(probes: Vectors, gallery: Vectors) -> NDArray[np.float32]:
     """Return the (probes, gallery) inner products of two (count, size) float32 arrays, without validation."""
     probe_rows, gallery_rows = (torch.as_tensor(np.require(rows, requirements="W")) for rows in (probes, gallery))
     return (probe_rows @ gallery_rows.T).numpy()
@@ -48,6 +58,7 @@ class Matcher(ABC):
     """A model or a fusion of models, as `crossface.load` returns."""
 
     impostor_distributions: Sequence[ImpostorDistribution] = ()
+    cohort: CohortProfile | None = None  # fitted with them
 
     @property
     @abstractmethod
@@ -65,7 +76,7 @@ class Matcher(ABC):
             **options: Boxes, landmarks and camera options; see `DecodeOptions`.
 
         Returns:
-            (images, template_size) float32 templates.
+            The (images, template_size) float32 templates, each with its origin.
 
         Raises:
             CrossfaceError: If an image cannot be read, a video shows several people, or `spectrum` or an option is
@@ -85,19 +96,50 @@ class Matcher(ABC):
         Raises:
             CrossfaceError: If an argument has another shape, or holds NaN or infinity.
         """
-        probe_rows = convert_templates("probes", probes, self.template_size)
-        gallery_rows = convert_templates("gallery", gallery, self.template_size)
+        probe_rows = np.asarray(convert_templates("probes", probes, self.template_size))
+        gallery_rows = np.asarray(convert_templates("gallery", gallery, self.template_size))
         scores = compute_scores(probe_rows, gallery_rows)
         # A non-finite template makes its whole row or column non-finite, so valid arguments are not read twice.
         if not (np.isfinite(scores[:1]).all() and np.isfinite(scores[:, :1]).all()):
             check_finite("probes", probe_rows)
             check_finite("gallery", gallery_rows)
-        if self.impostor_distributions:
-            self._history.add(scores, (probe_rows, gallery_rows), probe_rows.nbytes + gallery_rows.nbytes)
         return scores
 
+    def verify(
+        self, probes: ArrayLike, references: ArrayLike, far: float | None = None, threshold: float | None = None
+    ) -> Verification:
+        """Score and decide every pair of a probe and a reference.
+
+        Args:
+            probes: `Templates` from `embed` or `Templates.load`, of any spectra. Bare arrays get no decision at a rate.
+            references: Likewise.
+            far: The probability that two different subjects match; 0.01 by default.
+            threshold: In place of `far`, the score above which any pair matches. It states no rate.
+
+        Returns:
+            The (probes, references) `scores`, `accepted`, `decided`, `reasons` and `thresholds`.
+
+        Raises:
+            CrossfaceError: As `compare`; or `far` is not in (0, 1), or both it and `threshold` are given.
+        """
+        rate, size = select_far(far, threshold), self.template_size
+        sides = convert_templates("probes", probes, size), convert_templates("references", references, size)
+        scores = self.compare(*sides)
+        thresholds, reasons = np.empty_like(scores), np.full(scores.shape, "", object)
+        if threshold is not None:
+            thresholds[:] = build_fixed_threshold(threshold).score
+        else:
+            first, second = (describe_templates(self, side) for side in sides)
+            get_base = cache(lambda probe, reference: self.compute_base_threshold(rate, probe, reference))
+            block_size = MAX_BLOCK_PAIRS // (scores.shape[1] + 1) + 1
+            for rows in (slice(start, start + block_size) for start in range(0, len(scores), block_size)):
+                thresholds[rows], reasons[rows] = compute_pair_thresholds(
+                    self, first.select_rows(rows), second, get_base
+                )
+        return Verification(scores, scores > thresholds, ~np.isnan(thresholds), reasons, thresholds)
+
     def threshold(self, far: float = FAR, probe: str = THERMAL, gallery: str = VISIBLE) -> Threshold:
-        """Compute the decision threshold for one pair of images.
+        """Describe the base threshold for one pair of images, to which `verify` adds the pair's margin.
 
         Args:
             far: Target false accept rate, as a fraction.
@@ -105,36 +147,39 @@ class Matcher(ABC):
             gallery: Spectrum of the gallery image.
 
         Returns:
-            A threshold, whose `score` is None if the calibration data cannot support `far` for these spectra.
-            Its `accepts` takes a score from `compare`, and checks that the probe is like the calibration images.
+            A threshold, whose `score` is None if the calibration data cannot support `far` for these spectra. It
+            decides nothing: its `accepts`, or a comparison with its `score`, raises `CrossfaceError`.
 
         Raises:
             CrossfaceError: If `far` is not in (0, 1), or a spectrum is unknown.
         """
-        probe, gallery = parse_spectrum(probe), parse_spectrum(gallery)
-        threshold = compute_threshold(self.impostor_distributions, far, probe, {(gallery, 1): 1})
-        for item in self.impostor_distributions:
-            if (item.probe, item.gallery) == (probe, gallery) and threshold.score is not None:
-                compute = PairThresholds(item, far)
-                resolve = PairResolver(compute, item, self._history, self.compute_mean_distances, self._reason_logger)
-                return replace(threshold, resolve=resolve)
-        return threshold
+        kinds = Kind(parse_spectrum(probe)), Kind(parse_spectrum(gallery))
+        return self.compute_base_threshold(far, *kinds).prevent_decisions()
 
-    def compute_mean_distances(self, templates: Templates, spectrum: str) -> NDArray[np.float32]:
-        """Return how far each of the (count, template_size) `templates` points away from the mean of `spectrum`.
+    def compute_base_threshold(self, far: float, probe: Kind, reference: Kind) -> Threshold:
+        """Return the threshold at the rate `far` for one pair of templates of two kinds, without its margin."""
+        composition, pooled_spectra = {(reference.spectrum, 1): 1}, [reference.spectrum] * reference.is_pooled
+        return compute_threshold(
+            self.impostor_distributions, far, probe.spectrum, composition, probe.is_pooled, pooled_spectra
+        )
 
-        An image unlike the training images lacks what they share, so centering leaves the negated mean in its
-        template. The (count,) result is in standard deviations of the training templates; zero if that is unknown.
+    @abstractmethod
+    def get_fingerprint(self, spectrum: str) -> str:
+        """Return a hash that is equal for two matchers if their templates of `spectrum` are."""
+
+    @property
+    def view_count(self) -> int:
+        """The number of values at the end of a template that code its view."""
+        return 0
+
+    def measure_templates(self, vectors: Vectors, spectrum: str) -> NDArray[np.float32]:
+        """Return (count, measures) values that are high for unusual ones of the (count, template_size) `vectors`.
+
+        The first is how far a template points away from the mean of `spectrum`, in standard deviations of the training
+        templates, or 0 if that is unknown: an image unlike the training images lacks what they share, so centering
+        leaves the negated mean in its template. The others are the lengths of the template's parts.
         """
-        return np.zeros(len(templates), np.float32)
-
-    @cached_property
-    def _history(self) -> ScoreHistory[tuple[Templates, Templates]]:
-        return ScoreHistory()
-
-    @cached_property
-    def _reason_logger(self) -> ReasonLogger:
-        return ReasonLogger()
+        return np.column_stack([np.zeros(len(vectors), np.float32), np.linalg.norm(vectors, axis=1)])
 
 
 class Model(Matcher):
@@ -161,7 +206,7 @@ class Model(Matcher):
         """A one-line summary of the architecture, for reports."""
 
     @abstractmethod
-    def embed_crops(self, crops: NDArray[np.uint8], spectrum: str) -> Templates:
+    def embed_crops(self, crops: NDArray[np.uint8], spectrum: str) -> Vectors:
         """Map one batch of (batch, height, width, 3) `crops` of `spectrum` to (batch, template_size) templates."""
 
     @abstractmethod
@@ -176,9 +221,22 @@ class Model(Matcher):
     def serialize(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Return the method's entries of the model file's header, and its tensors by name."""
 
-    def prepare_calibration(self, templates: Templates, spectra: NDArray[np.str_]) -> Templates:
-        """Return the templates to fit thresholds to, given those of the calibration images and their `spectra`."""
-        return templates
+    def get_fingerprint(self, spectrum: str) -> str:
+        """See `Matcher.get_fingerprint`. It is computed once, so the weights must not change afterwards."""
+        if (part := self.select_spectrum(spectrum)) is self:
+            spectrum = ""
+        if spectrum not in self._fingerprints:
+            self._fingerprints[spectrum] = compute_fingerprint(part)
+        return self._fingerprints[spectrum]
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        return {}
+
+    def build_templates(self, vectors: Vectors, crops: NDArray[np.uint8], spectrum: str) -> Templates:
+        """Return the `vectors` that `embed_crops` gave for `crops` of `spectrum`, with their origins."""
+        origin = {"spectrum": spectrum, "frame_count": 1, "model": self.get_fingerprint(spectrum)}
+        return Templates(vectors, build_facts(len(crops), camera_features=compute_camera_features(crops), **origin))
 
     def select_spectrum(self, spectrum: str) -> Self:
         """Return the part of this model that embeds `spectrum`. Equal parts give comparable templates of it."""
@@ -195,17 +253,18 @@ class Model(Matcher):
         is_video = np.array(list(map(is_video_source, images)), bool)
         indices = np.flatnonzero(~is_video).tolist()
         batches = iter_crop_batches(images, spectrum, self.crop, self.camera, self.batch_size, indices, **options)
-        templates = np.empty((len(images), self.template_size), dtype=np.float32)
+        vectors, facts = np.empty((len(images), self.template_size), np.float32), build_facts(len(images))
         for batch_index, crops in enumerate(batches):
             rows = indices[(start := batch_index * self.batch_size) : start + len(crops)]
-            templates[rows] = self.embed_crops(crops, spectrum)
-            record_sources(templates[rows], crops, spectrum)
+            part = self.build_templates(self.embed_crops(crops, spectrum), crops, spectrum)
+            vectors[rows], facts[rows] = part, part.facts
         if is_video.any():
             geometry = build_geometry(len(images), options.get("boxes"), options.get("landmarks"))
             for index in np.flatnonzero(is_video):
                 with add_error_context(file := Path(images[index])):  # type: ignore[arg-type]
-                    templates[index] = self._embed_video(file, spectrum, geometry[index], options)
-        return templates
+                    part = self._embed_video(file, spectrum, geometry[index], options)
+                vectors[[index]], facts[[index]] = part, part.facts
+        return Templates(vectors, facts)
 
     def _embed_video(self, file: Path, spectrum: str, geometry: Floats, options: DecodeOptions) -> Templates:
         camera, weights = self.camera.apply_overrides(options.get("palette"), options.get("black_hot")), None
@@ -217,4 +276,13 @@ class Model(Matcher):
                 raise CrossfaceError(f"{file}: {str(error).replace('data.detector', 'detector')}") from error
         clips = iter_clips(self, file, spectrum, camera, weights, geometry)
         subjects = group_clips(clips, spectrum, self.impostor_distributions)
-        return subjects.select_dominant_clip(file, allow_concurrent=False).pool_frames(spectrum)
+        return subjects.select_dominant_clip(file, allow_concurrent=False).pool_frames(self, spectrum)
+
+
+def compute_fingerprint(model: Model) -> str:
+    """Return a SHA-256 of `model` without its thresholds and camera. Equal values mean comparable templates."""
+    method_header, state = model.serialize()
+    digest = hashlib.sha256(json.dumps([model.method, model.crop.model_dump(), method_header], sort_keys=True).encode())
+    for name in sorted(state):
+        digest.update(name.encode() + state[name].detach().cpu().numpy().tobytes())
+    return digest.hexdigest()

@@ -1,6 +1,5 @@
 """Reading and writing of `model.safetensors`: the tensors, and a JSON header that holds only names and numbers."""
 
-import hashlib
 import json
 import zlib
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from torch import Tensor
 from crossface.data.alignment import CropConfig
 from crossface.data.intensity import Camera
 from crossface.errors import CrossfaceError, check_format_version
+from crossface.recognition.cohort_profile import CohortProfile
 from crossface.recognition.model import Model
 from crossface.recognition.thresholds import ImpostorDistribution
 from crossface.recognition.training_data import TrainingRecord
@@ -24,7 +24,7 @@ from crossface.runtime.files import write_atomically
 from crossface.runtime.hardware import select_device
 
 FILE_NAME = "model.safetensors"
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]
@@ -39,6 +39,7 @@ def serialize_model(model: Model) -> tuple[Header, Tensors]:
         "crop": model.crop.model_dump(),
         "camera": model.camera.make_portable().model_dump(),
         "tails": [distribution.model_dump() for distribution in model.impostor_distributions],
+        "cohort": model.cohort and model.cohort.model_dump(mode="json"),
         "training_data": [record.model_dump(mode="json") for record in model.training_data],
         **method_header,
     }
@@ -53,15 +54,6 @@ def compute_checksum(header: Header, tensors: Tensors) -> int:
         checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
         checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)
     return checksum
-
-
-def compute_fingerprint(model: Model) -> str:
-    """Return a SHA-256 of `model` without its thresholds and camera. Equal values mean comparable templates."""
-    method_header, state = model.serialize()
-    digest = hashlib.sha256(json.dumps([model.method, model.crop.model_dump(), method_header], sort_keys=True).encode())
-    for name in sorted(state):
-        digest.update(name.encode() + state[name].detach().cpu().numpy().tobytes())
-    return digest.hexdigest()
 
 
 def save_model(model: Model, file: Path) -> None:
@@ -110,6 +102,7 @@ def deserialize_model(file: Path, header: Header, tensors: Tensors, device: str)
             header |= {"crop": header["crop"] | {"grey": False}, "mirror": False}
         if header["format_version"] < 4:
             header |= {"camera": {}, "tails": []}
+        cohort = CohortProfile.model_validate_json(json.dumps(header["cohort"])) if header.get("cohort") else None
         crop, is_network = CropConfig(**header["crop"]), header["method"] == "mpa"
         camera, distributions = (
             Camera.deserialize(header["camera"]),
@@ -122,7 +115,8 @@ def deserialize_model(file: Path, header: Header, tensors: Tensors, device: str)
         if is_network
         else _deserialize_subspaces(file, header, tensors, crop)
     )
-    model.camera, model.impostor_distributions, model.training_data = camera, distributions, records
+    model.camera, model.training_data = camera, records
+    model.impostor_distributions, model.cohort = distributions, cohort
     return model
 
 

@@ -14,8 +14,9 @@ from crossface.data.spectra import VISIBLE
 from crossface.errors import CrossfaceError
 from crossface.networks.embedding import EmbeddingNetwork, convert_crops
 from crossface.recognition.head import TemplateHead, pop_tensors
-from crossface.recognition.model import Model, Templates
-from crossface.recognition.region_head import Head, RegionHead
+from crossface.recognition.model import Model
+from crossface.recognition.region_head import CATEGORY_COUNT, Head, RegionHead
+from crossface.recognition.templates import Vectors
 
 HEAD_PREFIX, VISIBLE_PREFIX = "head.", "visible."
 
@@ -80,7 +81,7 @@ class NetworkModel(Model):
                 model.network.to(self.device)
         return model
 
-    def embed_crops(self, crops: NDArray[np.uint8], spectrum: str) -> Templates:
+    def embed_crops(self, crops: NDArray[np.uint8], spectrum: str) -> Vectors:
         """See `Model.embed_crops`. `spectrum` selects the head's mean, and the network if there are two."""
         embeddings = self.select_spectrum(spectrum).compute_embeddings(crops).cpu()
         return (self.head(embeddings, spectrum) if self.head else embeddings).numpy()
@@ -103,17 +104,15 @@ class NetworkModel(Model):
         model.camera, model.training_data, model.visible_network = self.camera, self.training_data, self.visible_network
         return model
 
-    def compute_mean_distances(self, templates: Templates, spectrum: str) -> NDArray[np.float32]:
-        """See `Matcher.compute_mean_distances`."""
-        if not self.head:
-            return super().compute_mean_distances(templates, spectrum)
-        return self.head.compute_mean_distances(torch.tensor(templates), spectrum).numpy()
+    @property
+    def view_count(self) -> int:
+        return CATEGORY_COUNT if isinstance(self.head, RegionHead) else 0
 
-    def prepare_calibration(self, templates: Templates, spectra: NDArray[np.str_]) -> Templates:
-        """See `Model.prepare_calibration`, and `RegionHead.prepare_calibration` for the reason."""
-        if not isinstance(self.head, RegionHead):
-            return templates
-        return self.head.prepare_calibration(torch.tensor(templates), torch.tensor(spectra == VISIBLE)).numpy()
+    def measure_templates(self, vectors: Vectors, spectrum: str) -> NDArray[np.float32]:
+        """See `Matcher.measure_templates`. Each map is a part."""
+        if not self.head:
+            return super().measure_templates(vectors, spectrum)
+        return self.head.measure_templates(torch.tensor(vectors), spectrum).numpy()
 
     def embed_views(self, images: Tensor) -> Tensor:
         """Map (batch, 3, size, size) `images` in [0, 1] to the (batch, output_size * (1 + mirror)) head input."""

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from crossface.data.spectra import SPECTRA
 from crossface.errors import CrossfaceError
 from crossface.networks.embedding import convert_crops
-from crossface.recognition.model import Model
-from crossface.recognition.model_file import compute_fingerprint
+from crossface.recognition.model import Model, compute_fingerprint
 from crossface.recognition.network_model import NetworkModel
 from crossface.runtime.files import write_atomically
 

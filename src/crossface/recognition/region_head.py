@@ -16,7 +16,6 @@ from crossface.recognition.head import MEAN_PREFIX, TemplateHead, pop_tensors, s
 INNER_WEIGHT = 0.65  # of a map of the face alone, against 1 for the others, when hair and outline are not hidden
 CATEGORY_COUNT = VIEW_COUNT + 1  # the views, and occluded
 MIN_FAMILIARITY, FAMILIARITY_SHARPNESS = 0.78, 60  # a training image has 1 on average
-MAX_PENALIZED_FRACTION = 0.75  # of the calibration pairs; see `prepare_calibration`
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,7 @@ class RegionHead:
     occlusion_probe: LinearProbe | None = None
     penalty: float = 0.0
     _face_index: int = field(init=False, repr=False)  # a number, which an exporter need not trace
+    _mean_axes: dict[str, list[Tensor]] = field(default_factory=dict, init=False, repr=False)  # a cache, by spectrum
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_face_index", max(self.is_inner.nonzero().flatten().tolist(), default=0))
@@ -119,27 +119,20 @@ class RegionHead:
         ]
         return replace(self, heads=heads)
 
-    def compute_mean_distances(self, templates: Tensor, spectrum: str) -> Tensor:
-        """See `Matcher.compute_mean_distances`. Each map's distance counts by its length in the template."""
-        parts, distances = templates[:, :-CATEGORY_COUNT].split([head.size for head in self.heads], dim=1), []
-        for frontalizer, head, part in zip(self.frontalizers, self.heads, parts, strict=True):
-            mean = select_mean(frontalizer.means, spectrum)[FRONTAL] @ frontalizer.channels[int(spectrum != VISIBLE)]
-            offset = select_mean(head.means, spectrum)
-            uncentered = head.replace_means({spectrum: offset + mean.flatten().repeat(len(offset) // mean.numel())})
-            distances.append(uncentered.compute_mean_distances(part, spectrum))
-        weights = F.normalize(torch.stack([part.norm(dim=1) for part in parts], dim=1))
-        return (torch.stack(distances, dim=1) * weights).sum(1)
+    def measure_templates(self, templates: Tensor, spectrum: str) -> Tensor:
+        """See `Matcher.measure_templates`. Each map's distance from the mean counts by its length in the template."""
+        if spectrum not in self._mean_axes:
+            self._mean_axes[spectrum] = [self._compute_mean_axis(index, spectrum) for index in range(len(self.heads))]
+        parts = templates[:, :-CATEGORY_COUNT].split([head.size for head in self.heads], dim=1)
+        lengths = torch.stack([part.norm(dim=1) for part in parts], dim=1)
+        distances = torch.cat(self._mean_axes[spectrum]) @ templates[:, :-CATEGORY_COUNT].T
+        return torch.column_stack([distances / lengths.norm(dim=1).clamp(min=1e-12), lengths])
 
-    def prepare_calibration(self, templates: Tensor, is_visible: Tensor) -> Tensor:
-        """Return the calibration images' `templates`, with half of the penalty if nearly all their pairs have it.
-
-        Thresholds fitted to such pairs alone would accept too many of the turned and occluded probes that have none.
-        """
-        categories = templates[:, -CATEGORY_COUNT:]
-        mean_penalty = -categories[is_visible].mean(0) @ categories[~is_visible].mean(0)
-        if not mean_penalty > MAX_PENALIZED_FRACTION * self.penalty / (1 + self.penalty):
-            return templates
-        return torch.cat([templates[:, :-CATEGORY_COUNT], categories * 0.5**0.5], dim=1)
+    def _compute_mean_axis(self, index: int, spectrum: str) -> Tensor:
+        frontalizer, head = self.frontalizers[index], self.heads[index]
+        mean = select_mean(frontalizer.means, spectrum)[FRONTAL] @ frontalizer.channels[int(spectrum != VISIBLE)]
+        offset = select_mean(head.means, spectrum)
+        return head.compute_mean_axis(offset + mean.flatten().repeat(len(offset) // mean.numel()))
 
     def to_tensors(self) -> dict[str, Tensor]:
         """Return the head's tensors by their stored names."""

@@ -14,11 +14,12 @@ from crossface.errors import CrossfaceError
 from crossface.recognition.feature_maps import LinearProbe, MapLayout
 from crossface.recognition.frontalization_fit import CellMeans, fit_frontalizers, remove_centering
 from crossface.recognition.head_fit import PreviousStatistics, TemplateConfig, fit_head
+from crossface.recognition.impostor_tail import estimate_tail
 from crossface.recognition.probe_fit import assign_views, fit_occlusion_probe
 from crossface.recognition.region_head import CATEGORY_COUNT, RegionHead
 
 MAX_IMAGE_COUNT = 4096
-MAX_PENALTY_IMAGE_COUNT = 768
+MIN_PENALTY_IDENTITY_COUNT, MAX_PENALTY_IMAGE_COUNT = 10, 768
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class LabeledEmbeddings:
         members = sample_members(labels, max_count // identity_count, self.spectra.argsort(kind="stable").argsort())
         rows = np.sort(members[members >= 0])
         return LabeledEmbeddings(View(self.embeddings, rows=rows), self.labels[rows], self.spectra[rows])
+
+    def select_half(self, parity: int) -> LabeledEmbeddings:
+        """Return the images whose label has `parity`, 0 or 1, with consecutive labels. All images must be labeled."""
+        rows = np.flatnonzero(self.labels % 2 == parity)
+        return LabeledEmbeddings(View(self.embeddings, rows=rows), self.labels[rows] // 2, self.spectra[rows])
 
 
 def split_template_size(size: int | None, map_count: int) -> list[int | None]:
@@ -107,10 +113,17 @@ def fit_region_head(
         head = replace(head, occlusion_probe=_blend_probes(occlusion_probe, previous[0].occlusion_probe, previous[1]))
     if not (turn_probe and config.view_penalty):
         return head
-    return replace(
-        head,
-        penalty=config.view_penalty * _compute_impostor_deviation(head, images.sample_labeled(MAX_PENALTY_IMAGE_COUNT)),
-    )
+    if config.view_penalty != "auto":
+        scores = _score_impostors(head, images)[0]
+        return replace(head, penalty=config.view_penalty * (float(scores @ scores) / max(len(scores), 1)) ** 0.5)
+    if images.labels.max() + 1 < MIN_PENALTY_IDENTITY_COUNT:
+        return head
+    # A head scores the identities that it was fitted to more evenly than others, so each half has its own role.
+    fitted, scored = images.select_half(0).sample_labeled(MAX_PENALTY_IMAGE_COUNT), images.select_half(1)
+    config = config.model_copy(update={"view_penalty": 0})
+    trial_head = fit_region_head(fitted, None, layout, is_inner, turn_probe, size, config, previous)
+    same_view_tail, other_tail = map(estimate_tail, _score_impostors(trial_head, scored))
+    return replace(head, penalty=float(np.fmax(same_view_tail - other_tail, 0)))
 
 
 def _frontalize_all(head: RegionHead, sets: list[LabeledEmbeddings]) -> list[Tensor]:
@@ -134,18 +147,18 @@ def _blend_probes(new: LinearProbe, old: LinearProbe, old_weight: float) -> Line
     return LinearProbe(new.weights.lerp(old.weights, old_weight), new.biases.lerp(old.biases, old_weight))
 
 
-def _compute_impostor_deviation(head: RegionHead, images: LabeledEmbeddings) -> float:
-    """Return the root mean square score of the impostor pairs of one view, under a `head` with no penalty."""
-    templates = torch.empty(len(images.labels), head.size)
+def _score_impostors(head: RegionHead, images: LabeledEmbeddings) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the scores under `head` of a sample's cross-spectral impostor pairs of one view, and of two views."""
+    images = images.sample_labeled(MAX_PENALTY_IMAGE_COUNT)
+    templates = np.empty((len(images.labels), head.size), np.float32)
     for spectrum in np.unique(images.spectra):
         rows = np.flatnonzero(images.spectra == spectrum)
-        templates[torch.from_numpy(rows)] = head(images.embeddings[rows], spectrum)
+        templates[rows] = head(images.embeddings[rows], spectrum).numpy()
     views, is_visible = (
         assign_views(head.turn_probe, images.embeddings, head.layout, images.spectra),
         images.spectra == VISIBLE,
     )
-    is_pair = (images.labels[is_visible, None] != images.labels[~is_visible]) & (
-        views[is_visible, None] == views[~is_visible]
-    )
-    mask = torch.from_numpy(is_visible)
-    return float((templates[mask] @ templates[~mask].T)[torch.from_numpy(is_pair)].square().mean().sqrt().nan_to_num())
+    is_impostor = images.labels[is_visible, None] != images.labels[~is_visible]
+    is_same_view = views[is_visible, None] == views[~is_visible]
+    scores = templates[is_visible] @ templates[~is_visible].T
+    return scores[is_impostor & is_same_view], scores[is_impostor & ~is_same_view]

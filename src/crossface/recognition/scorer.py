@@ -9,11 +9,20 @@ from crossface.data import Dataset, Protocol
 from crossface.data.alignment import CropConfig
 from crossface.data.crops import Crops, cache_crops
 from crossface.data.samples import Rows
-from crossface.evaluation.protocols import Comparison, Matrix, Pooling, compare_protocols, embed_rows, get_protocol_rows
+from crossface.evaluation.protocols import (
+    Comparison,
+    Matrix,
+    Pooling,
+    compare_protocols,
+    embed_rows,
+    get_protocol_rows,
+    split_batches,
+)
 from crossface.evaluation.units import Unit
-from crossface.recognition.camera_features import Features, compute_camera_features
+from crossface.recognition.calibration import MAX_CROP_COUNT, calibrate_decisions
 from crossface.recognition.fusion import Fusion
 from crossface.recognition.model import Model, compute_scores
+from crossface.recognition.templates import Templates, build_facts
 
 
 @dataclass
@@ -50,12 +59,15 @@ class Scorer:
         self.last_result = rows, Fusion(self.models, self.shares).concatenate(parts)
         return self.last_result[1]
 
-    def compute_camera_features(self, rows: Rows) -> Features:
-        """Return the camera features of the first model's crops of the dataset's `rows`."""
-        crops = self.get_crops(self.models[0], rows)
-        return np.concatenate(
-            [compute_camera_features(crops[batch]) for batch in np.array_split(rows, len(rows) // 256 + 1)]
-        )
+    def calibrate_decisions(self, rows: Rows) -> None:
+        """Fit the decisions of the only model to the dataset's labeled `rows`, which must be ascending."""
+        (model,), table, vectors = self.models, self.dataset.table.iloc[rows], self.compute_templates(rows)
+        crops, facts = self.get_crops(model, rows), build_facts(len(rows))
+        for batch, spectrum in split_batches(table["spectrum"], model.batch_size):
+            facts[batch] = model.build_templates(vectors[batch], crops[rows[batch]], spectrum).facts
+        sample = np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_CROP_COUNT])
+        sampled_crops = dict(zip(sample.tolist(), crops[rows[sample]], strict=True))
+        calibrate_decisions(model, Templates(vectors, facts), table["subject"], sampled_crops)
 
     def compare(self, protocols: Sequence[Protocol], pooling: Pooling, unit: Unit = "image") -> Iterator[Comparison]:
         """Return an iterator with one comparison for each of `protocols`; see `compare_protocols`."""

@@ -21,7 +21,7 @@ SINGLE_SEARCH_LIMIT = 2  # single-probe searches after which building the quanti
 
 Matrix = NDArray[np.float32]
 Indices = NDArray[np.intp]
-Ranking = tuple[Indices, Matrix]  # subject indices and their scores, by descending score
+Ranking = tuple[Indices, Matrix]  # each subject's best template index and its score, by descending score
 
 
 class Index:
@@ -38,7 +38,7 @@ class Index:
         self.shortlist_size = float(MIN_SHORTLIST_SIZE)
 
     def search(self, probes: Matrix, top: int) -> list[Ranking]:
-        """Return the `top` subject indices and scores for each row of the (probes, template_size) `probes`."""
+        """Return the `Ranking` of the `top` subjects for each row of the (probes, template_size) `probes`."""
         top = min(top, self.subject_count)
         if len(probes) == 1 and self.templates.size >= MIN_QUANTIZED_SIZE:
             self.single_search_count += 1
@@ -67,14 +67,14 @@ class Index:
         size = min(max(int(self.shortlist_size), 2 * top), len(self.templates))
         columns, upper_bounds = self._quantized_index.select_shortlist(probe, size)
         scores = self._score_templates(columns[: 2 * top], probe)
-        subjects, best_scores = self._rank_subjects(columns[: len(scores)], scores, top)
-        count = np.count_nonzero(upper_bounds >= best_scores[-1]) if len(subjects) == top else size
+        best_columns, best_scores = self._rank_subjects(columns[: len(scores)], scores, top)
+        count = np.count_nonzero(upper_bounds >= best_scores[-1]) if len(best_columns) == top else size
         if count > len(scores):
             scores = np.concatenate([scores, self._score_templates(columns[len(scores) : count], probe)])
-            subjects, best_scores = self._rank_subjects(columns[:count], scores, top)
-        if len(subjects) == top and best_scores[-1] > upper_bounds[-1]:
+            best_columns, best_scores = self._rank_subjects(columns[:count], scores, top)
+        if len(best_columns) == top and best_scores[-1] > upper_bounds[-1]:
             self.shortlist_size = max(self.shortlist_size * SHORTLIST_DECAY, MIN_SHORTLIST_SIZE)
-            return subjects, best_scores
+            return best_columns, best_scores
         self.shortlist_size = min(2 * self.shortlist_size, MAX_SHORTLIST_FRACTION * len(self.templates))
         return None
 
@@ -92,7 +92,7 @@ class Index:
         order = np.lexsort((subjects, -scores))
         if self.subject_count < len(self.subjects):
             order = order[np.sort(np.unique(subjects[order], return_index=True)[1])]
-        return subjects[order[:top]], scores[order[:top]]
+        return columns[order[:top]], scores[order[:top]]
 
 
 class _QuantizedIndex:

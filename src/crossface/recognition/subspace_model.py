@@ -10,7 +10,8 @@ from torch import Tensor
 
 from crossface.data.alignment import CropConfig
 from crossface.data.spectra import VISIBLE
-from crossface.recognition.model import Model, Templates
+from crossface.recognition.model import Model
+from crossface.recognition.templates import Vectors
 from crossface.subspace import Cascade, PairedCCA, PairedPLS, RandomSubspaces
 from crossface.subspace.config import BaselineConfig, CascadeConfig, SubspaceConfig
 from crossface.subspace.ensemble import Subspaces
@@ -64,7 +65,7 @@ class SubspaceModel(Model):
         filters, descriptors = (", ".join(names).upper() for names in (ensemble.filters, ensemble.descriptors))
         return f"{self.method}, {ensemble.count} subspaces for each of {filters} with {descriptors}"
 
-    def embed_crops(self, crops: NDArray[np.uint8], spectrum: str) -> Templates:
+    def embed_crops(self, crops: NDArray[np.uint8], spectrum: str) -> Vectors:
         """See `Model.embed_crops`. Only the first channel of `crops` is used."""
         return self.ensemble.transform(crops[..., 0], spectrum)
 

@@ -1,29 +1,24 @@
 """Decision thresholds for a target false accept rate and a gallery of a given size."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from math import comb, isfinite
 from numbers import Real
 from statistics import NormalDist
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Never, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from crossface.errors import CrossfaceError
-from crossface.evaluation.metrics import count_above
-from crossface.evaluation.pooling import pool_templates
-from crossface.recognition.camera_features import Features
-from crossface.recognition.novelty import CameraProfile, fit_camera_profile
+from crossface.recognition.novelty import CameraProfile
+from crossface.recognition.traits import MarginScales
 from crossface.validation import ConfigModel
 
 FAR = 0.01
-MAX_IMAGES_PER_SPECTRUM, MAX_IMAGES_PER_SUBJECT = 10_000, 16  # both within one spectrum
-GRID_SIZE = 64
 MIN_POOLED_IMAGE_COUNT = 3  # of the median subject; fewer do not show what pooling does to the scores
 
 Floats = NDArray[np.float64]
@@ -40,7 +35,8 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class ImpostorDistribution(ConfigModel):
     """The fraction of impostor comparisons above each of the ascending `scores`, for one pair of spectra.
 
-    `people` is the number of calibration subjects. The field names are keys in stored models.
+    A score here is less its pair's margin. `people` is the number of calibration subjects. The field
+    names are keys in stored models.
     """
 
     probe: str
@@ -52,6 +48,7 @@ class ImpostorDistribution(ConfigModel):
     missed: list[Fraction]  # FRR at each score; empty if there were no genuine pairs
     profile: CameraProfile | None = None  # of the probe images; None in models of format 4
     pooled: dict[PooledSides, ImpostorDistribution] = Field(default_factory=dict)  # with one template per subject there
+    margin_scales: MarginScales | None = None  # None, and `scores` without margins, in format 6 and earlier
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -63,9 +60,10 @@ class ImpostorDistribution(ConfigModel):
         """Return the score that the fraction `rate` of single-image impostor comparisons exceed."""
         return float(np.interp(-rate, np.negative(self.rates[0]), self.scores))
 
-    def estimate_deviation(self) -> float:
-        """Return the standard deviation of a normal distribution with the same median and 90th percentile."""
-        return (self.interpolate_score(0.1) - self.interpolate_score(0.5)) / NormalDist().inv_cdf(0.9)
+    def get_margin_scales(self) -> MarginScales:
+        """Return `margin_scales`, or else a deviation that is estimated from the median and the 90th percentile."""
+        spread = self.interpolate_score(0.1) - self.interpolate_score(0.5)
+        return self.margin_scales or MarginScales(deviation=spread / NormalDist().inv_cdf(0.9))
 
     def compute_far(self, scores: Floats, image_count: int) -> Floats:
         """Return the FAR at each of `scores` against one subject who has `image_count` enrolled images.
@@ -83,20 +81,32 @@ class ImpostorDistribution(ConfigModel):
 
 @dataclass(frozen=True)
 class Threshold:
-    """A match must exceed `score`; None means that no decision is possible. `basis` explains either case.
-
-    `resolve`, if set, maps a score to the threshold for the images that it came from, which `accepts` then applies.
-    """
+    """A match must exceed `score`; None means that no decision is possible. `basis` explains either case."""
 
     score: float | None
     basis: str
-    resolve: Callable[[float], Threshold] | None = field(default=None, repr=False, compare=False)
 
     def accepts(self, score: float) -> bool | None:
-        """Return whether `score` is a match, or None if there is no threshold or it does not hold for the images."""
-        if self.resolve is not None:
-            return self.resolve(score).accepts(score)
+        """Return whether `score` is a match, or None if there is no threshold."""
         return None if self.score is None else bool(score > self.score)
+
+    def prevent_decisions(self) -> Threshold:
+        """Return this threshold with a `BaseScore`."""
+        return self if self.score is None else replace(self, score=BaseScore(self.score))
+
+
+class BaseScore(float):
+    """The threshold before a pair's margin is added. Alone it holds no rate, so comparing a score with it raises."""
+
+    __array_ufunc__ = None  # NumPy then leaves a comparison to this class
+
+    def _reject_comparison(self, other: object) -> Never:
+        raise CrossfaceError(
+            "A score alone cannot be decided, since its threshold depends on both images. Use "
+            "model.verify(probes, references, far=...).accepted, or a gallery's candidates."
+        )
+
+    __lt__ = __le__ = __gt__ = __ge__ = _reject_comparison
 
 
 def compute_threshold(
@@ -124,8 +134,7 @@ def compute_threshold(
     Raises:
         CrossfaceError: If `far` is not in (0, 1).
     """
-    if not 0 < far < 1:
-        raise CrossfaceError(f"far, the false-accept rate, is a fraction between 0 and 1, such as 0.01 (got {far!r}).")
+    select_far(far)
     spectra = {spectrum for spectrum, _ in composition}
     by_gallery = {item.gallery: item for item in distributions if item.probe == probe and item.gallery in spectra}
     threshold = _solve_threshold(by_gallery, far, probe, composition)
@@ -143,10 +152,25 @@ def compute_threshold(
                     "Run `crossface calibrate --keep-statistics` on labelled videos, or on at least "
                     f"{MIN_POOLED_IMAGE_COUNT} images of each person and spectrum.",
                 )
-            variants[spectrum] = item.pooled[sides].model_copy(update={"profile": item.profile}) if sides else item
+            variants[spectrum] = item.pooled[sides] if sides else item
         thresholds.append(_solve_threshold(variants, far, probe, composition))
     strictest = max(thresholds, key=lambda item: np.inf if item.score is None else item.score)
     return strictest if strictest.score is None else replace(strictest, basis=f"With video: {strictest.basis}")
+
+
+def select_far(far: float | None, threshold: float | None = None) -> float:
+    """Return `far`, or `FAR` for None.
+
+    Raises:
+        CrossfaceError: If `far` is not in (0, 1), or is given together with a fixed `threshold`.
+    """
+    if far is None:
+        return FAR
+    if threshold is not None:
+        raise CrossfaceError(f"Give either far or threshold (got far={far!r} and threshold={threshold!r}).")
+    if not (isinstance(far, Real) and 0 < far < 1):
+        raise CrossfaceError(f"far, the false-accept rate, is a fraction between 0 and 1, such as 0.01 (got {far!r}).")
+    return far
 
 
 def build_fixed_threshold(score: float) -> Threshold:
@@ -193,120 +217,16 @@ def _solve_threshold(
         )
     score = float(np.interp(-np.log(far), -np.log(fars), scores))
     basis = (
-        f"The threshold is {score:.4f}, for a false-accept rate of {far:g}, from {subject_count:,} calibration people."
+        f"The base threshold is {score:.4f}, for a false-accept rate of {far:g}, "
+        f"from {subject_count:,} calibration people."
     )
     if len(used) == 1 and used[0].missed:
         basis += f" It rejects {np.interp(score, used[0].scores, used[0].missed):.1%} of their genuine pairs."
-    if used[0].profile is None:
-        basis += " This model has no camera profile; `crossface calibrate --keep-statistics` adds one."
+    if used[0].margin_scales is None:
+        basis += " It may not hold for covered faces until you run `crossface calibrate --keep-statistics`."
     return Threshold(score, basis)
 
 
 def _compute_min_far(subject_count: int, pair_count: int, enrolled_count: int) -> float:
     """Return the lowest FAR that accepts 4 to 10 subject pairs. More frames of a pair add no independent evidence."""
     return 1 - max(1 - min(max(subject_count / 10, 4), 10) / pair_count, 0) ** enrolled_count
-
-
-def select_calibration_rows(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the labeled rows of `table` to calibrate on, in order. The caps favor more subjects over more frames."""
-    rows = table[table["subject"] != ""].sample(frac=1, random_state=0)
-    rows = rows.assign(frame_index=rows.groupby(["spectrum", "subject"]).cumcount()).sort_values(
-        "frame_index", kind="stable"
-    )
-    return table.loc[
-        rows[rows["frame_index"] < MAX_IMAGES_PER_SUBJECT]
-        .groupby("spectrum")
-        .head(MAX_IMAGES_PER_SPECTRUM)
-        .index.sort_values()
-    ]
-
-
-def fit_impostor_distributions(
-    templates: NDArray[np.float32], table: pd.DataFrame, features: Features | None = None
-) -> list[ImpostorDistribution]:
-    """Fit one distribution for each ordered pair of spectra that has impostor pairs.
-
-    Each has `pooled` variants for its sides on which most subjects have `MIN_POOLED_IMAGE_COUNT` images or more.
-
-    Args:
-        templates: (images, template_size) array.
-        table: The `subject` and `spectrum` of each row of `templates`.
-        features: The `compute_camera_features` of each row. Without them, probes cannot be checked for novelty.
-
-    Returns:
-        The distributions; empty with fewer than two subjects.
-    """
-    subjects, rng = table["subject"].factorize()[0], np.random.default_rng(0)
-    rows_by_spectrum = {
-        str(name): np.asarray(rows)[np.lexsort((rng.random(len(rows)), subjects[rows]))]
-        for name, rows in table.groupby("spectrum").indices.items()
-    }
-    profiles = {
-        name: None if features is None else fit_camera_profile(features[rows], subjects[rows])
-        for name, rows in rows_by_spectrum.items()
-    }
-    images = {name: _Side(name, templates[rows], subjects[rows]) for name, rows in rows_by_spectrum.items()}
-    pooled = {name: _pool_subjects(side) for name, side in images.items()}
-    distributions = []
-    for probe, gallery in product(images, repeat=2):
-        if (distribution := _fit_distribution(images[probe], images[gallery])) is None:
-            continue
-        variants = {}
-        for (pools_probe, pools_gallery), sides in POOLED_SIDES.items():
-            first, second = (pooled if pools_probe else images)[probe], (pooled if pools_gallery else images)[gallery]
-            if first and second and (variant := _fit_distribution(first, second)):
-                # Within one spectrum, a pooled template contains the genuine image that it is compared with.
-                variants[sides] = variant.model_copy(update={"missed": []} if probe == gallery else {})
-        distributions.append(distribution.model_copy(update={"profile": profiles[probe], "pooled": variants}))
-    return distributions
-
-
-@dataclass(frozen=True)
-class _Side:
-    """The (count, template_size) `templates` of one `spectrum`, with their ascending `subjects`."""
-
-    spectrum: str
-    templates: NDArray[np.float32]
-    subjects: NDArray[np.intp]
-
-
-def _pool_subjects(side: _Side) -> _Side | None:
-    subjects, starts, counts = np.unique(side.subjects, return_index=True, return_counts=True)
-    if np.median(counts) < MIN_POOLED_IMAGE_COUNT:
-        return None
-    return _Side(side.spectrum, np.stack(list(map(pool_templates, np.split(side.templates, starts[1:])))), subjects)
-
-
-def _fit_distribution(probes: _Side, gallery: _Side) -> ImpostorDistribution | None:
-    scores = probes.templates @ gallery.templates.T
-    same = probes.subjects[:, None] == gallery.subjects
-    genuine = np.sort(scores[same & ~np.eye(len(same), dtype=bool) if probes is gallery else same])
-    scores[same] = -np.inf
-    if not len(impostor := np.sort(scores[~same])):
-        return None
-    grid = np.unique(impostor[-np.geomspace(1, len(impostor), GRID_SIZE).round().astype(np.intp)])
-    probe_subjects, gallery_subjects = set(probes.subjects), set(gallery.subjects)
-    return ImpostorDistribution(
-        probe=probes.spectrum,
-        gallery=gallery.spectrum,
-        people=len(probe_subjects | gallery_subjects),
-        pairs=len(probe_subjects) * len(gallery_subjects) - comb(len(probe_subjects & gallery_subjects) + 1, 2),
-        scores=grid.tolist(),
-        rates=_compute_accept_rates(scores, gallery.subjects, grid).tolist(),
-        missed=(1 - count_above(genuine, grid) / len(genuine)).tolist() if len(genuine) else [],
-    )
-
-
-def _compute_accept_rates(scores: NDArray[np.float32], subjects: NDArray[np.intp], grid: NDArray[np.float32]) -> Floats:
-    """Return the (levels, grid) fractions of `scores` above `grid`.
-
-    Each level takes the maximum over pairs of a subject's columns, while more than half of the subjects remain.
-    """
-    rates, subject_count = [], len(np.unique(subjects))
-    while 2 * len(np.unique(subjects)) > subject_count:
-        sorted_scores = np.sort(scores, axis=None)
-        rates.append(count_above(sorted_scores, grid) / max(count_above(sorted_scores, np.float32(-np.inf)), 1))
-        frame_indices = np.arange(len(subjects)) - subjects.searchsorted(subjects)
-        odd_columns = np.flatnonzero(frame_indices % 2)
-        scores, subjects = np.maximum(scores[:, odd_columns - 1], scores[:, odd_columns]), subjects[odd_columns]
-    return np.maximum.accumulate(rates)

@@ -1,0 +1,52 @@
+"""Fitting of the margins that give the calibration set's groups and views the false accept rate of its other pairs."""
+
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crossface.recognition.cohort_profile import Matrix
+from crossface.recognition.impostor_tail import estimate_tail
+from crossface.recognition.traits import MarginScales, Traits
+
+GROUP_TOLERANCE = 0.35  # in standard deviations; a group's tail may exceed that of all pairs by this much
+UNKNOWN_VIEW_DEVIATIONS = 0.6  # the further gap of two images of a view that the calibration pairs lack
+MAX_GROUP_GAIN = 2.0  # an axis adds its product to the score once, so much more is sampling noise
+
+type Mask = NDArray[np.bool_]
+
+
+def fit_margin_scales(scores: Matrix, is_impostor: Mask, probes: Traits, references: Traits) -> MarginScales:
+    """Fit the scales to the (probes, references) `scores` of those pairs for which `is_impostor`."""
+    scores = scores - probes.views @ references.views.T
+    deviation = float(scores[is_impostor].std())
+    return MarginScales(
+        deviation=deviation,
+        group_gains=_fit_group_gains(scores, is_impostor, probes.memberships, references.memberships, deviation),
+        view_gaps=_fit_view_gaps(scores, is_impostor, probes.view_weights, references.view_weights, deviation),
+    )
+
+
+def _fit_group_gains(scores: Matrix, is_impostor: Mask, first: Matrix, second: Matrix, deviation: float) -> list[float]:
+    """`first` and `second` are each side's memberships. A member lies one standard deviation along the group's axis."""
+    limit, gains = estimate_tail(scores[is_impostor]) + GROUP_TOLERANCE * deviation, []
+    for sides in zip(first.T, second.T, strict=True):
+        is_selected = is_impostor & np.outer(*(side > np.sqrt(2 * np.mean(side**2)) for side in sides))
+        excess = estimate_tail(scores[is_selected]) - limit
+        gains.append(min(excess / float(np.outer(*sides)[is_selected].mean()), MAX_GROUP_GAIN) if excess > 0 else 0.0)
+    return gains
+
+
+def _fit_view_gaps(
+    scores: Matrix, is_impostor: Mask, first: Matrix, second: Matrix, deviation: float
+) -> list[list[float]]:
+    """`first` and `second` are each side's view weights."""
+    shape = first.shape[1], second.shape[1]
+    cells = [scores[is_impostor & np.outer(*masks)] for masks in product(first.T > 0.5, second.T > 0.5)]
+    tails, counts = np.reshape(list(map(estimate_tail, cells)), shape), np.reshape(list(map(len, cells)), shape)
+    if not (is_known := ~np.isnan(tails)).any():
+        return np.zeros(shape).tolist()
+    # A rare pair of views is measured too roughly to get a lower threshold than the common ones.
+    reference = np.quantile(tails[is_known], 0.25, weights=counts[is_known], method="inverted_cdf")
+    unknown_tails = tails[is_known].max() + UNKNOWN_VIEW_DEVIATIONS * deviation * np.eye(*shape)
+    return (np.where(is_known, tails, unknown_tails) - reference).clip(min=0).tolist()
