@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import crossface
 from crossface import CrossfaceError, Templates
 from crossface.data.readers.demo import DemoConfig, write_demo
 from crossface.data.samples import LANDMARKS
+from crossface.data.synthetic import SyntheticSubject, render_face
 
 FAR = 0.05
 STORED = Path(__file__).parents[1] / "stored"
@@ -226,3 +228,17 @@ def test_a_gallery_of_format_1_keeps_its_videos_when_it_is_migrated(tmp_path):
     after = gallery.store.read_contents(gallery.model.template_size)
     assert after.facts["frame_count"].tolist() == [*before.facts["frame_count"], 0]
     assert np.array_equal(after.vectors[:-1], before.vectors) and gallery.remove(["new"]) == 1
+
+
+@pytest.mark.parametrize("spectrum", ["visible", "thermal"])
+def test_a_video_of_two_subjects_separate_shots_is_not_one_template(model, write_video, tmp_path, spectrum):
+    rng, options = (
+        np.random.default_rng(0),
+        {"size": 64, "thermal": spectrum == "thermal", "smile": 0, "glasses": False},
+    )
+    subjects = [SyntheticSubject.sample(rng) for _ in range(4)]
+    shots = [[render_face(subject, rng, **options)[0] for _ in range(5)] for subject in subjects]
+    for index, (first, second) in enumerate(pairwise(shots)):
+        assert model.embed(write_video(tmp_path / f"one{index}.mkv", first), spectrum).frame_counts.tolist() == [5]
+        with pytest.raises(CrossfaceError, match="2 faces that may be different people"):
+            model.embed(write_video(tmp_path / f"two{index}.mkv", first + second), spectrum)

@@ -119,7 +119,7 @@ def _fit_distributions(sides: list[_Side], mean_subject_count: int) -> list[Impo
             first, second = pooled[probes] if pools_probe else probes, pooled[gallery] if pools_gallery else gallery
             if first and second:
                 # Within one spectrum, a pooled template contains the genuine image that it is compared with.
-                update = {"missed": []} if probes is gallery else {}
+                update: dict[str, list[float]] = {"missed": []} if probes is gallery else {}
                 variants[name] = _fit_distribution(first, second, scales, mean_subject_count).model_copy(update=update)
         distribution = _fit_distribution(probes, gallery, scales, mean_subject_count)
         distributions.append(distribution.model_copy(update={"profile": probes.profile, "pooled": variants}))

@@ -16,8 +16,10 @@ from crossface.data.images import ImageError
 from crossface.data.intensity import Camera
 from crossface.data.samples import LANDMARKS
 from crossface.data.tracking import SAMPLE_INTERVAL, iter_tracks
+from crossface.data.tracks import Track
 from crossface.data.video import open_video
 from crossface.evaluation.pooling import pool_templates
+from crossface.recognition.subject_changes import split_by_subject
 from crossface.recognition.templates import Templates
 from crossface.runtime.progress import create_progress_bar
 
@@ -73,12 +75,14 @@ def iter_clips(
 ) -> Iterator[Clip]:
     """Read a video once, under a progress bar if it is long, and yield the clip of each track as it ends.
 
+    A track whose templates show a change of subject gives one clip for each.
+
     Args:
         model: Provides the crop config and the embedding.
         file: A file for which `is_video` is true.
         spectrum: `visible`, `thermal` or `nir`.
         camera: Palette and polarity of a thermal video.
-        detector: A YuNet file, from `get_detector_weights`. With None, the video is one track.
+        detector: A YuNet file, from `get_detector_weights`. With None, the frames are face crops.
         geometry: Without `detector`, the (14,) landmarks or box of the face in every frame; all NaN for face crops.
 
     Raises:
@@ -104,21 +108,30 @@ def iter_clips(
                     frames.append(replace(item, geometry=geometry, turn=np.nan))
             if not frames:
                 continue
-            has_clip, qualities = True, np.array([item.quality for item in frames])
-            batches = np.array_split(np.stack(crops), math.ceil(len(crops) / model.batch_size))
-            width, height = frames[0].frame.image.size
-            boxes = np.array([item.geometry[len(LANDMARKS) :] for item in frames])
-            box = np.array([0.0, 0, width, height]) if np.isnan(boxes).any() else boxes.mean(axis=0)
-            yield Clip(
-                np.stack(crops),
-                np.concatenate([model.embed_crops(batch, spectrum) for batch in batches]),
-                qualities,
-                frames[qualities.argmax()].geometry,
-                TimeSpan(round(track.start_time, 3), round(track.end_time, 3), len(frames)),
-                Prominence.from_box(box, width, track.end_time - track.start_time + SAMPLE_INTERVAL),
-                frozenset([track.index]),
-                track.concurrent_indices,
-            )
+            has_clip, batches = True, np.array_split(np.stack(crops), math.ceil(len(crops) / model.batch_size))
+            vectors = np.concatenate([model.embed_crops(batch, spectrum) for batch in batches])
+            for rows in split_by_subject(vectors[:, : vectors.shape[1] - model.view_count]):
+                start_time = frames[rows.start].frame.time if rows.start else track.start_time
+                end_time = frames[rows.stop - 1].frame.time if rows.stop < len(frames) else track.end_time
+                part = replace(track, start_time=start_time, end_time=end_time, frames=frames[rows])
+                yield _build_clip(part, np.stack(crops[rows]), vectors[rows])
     if not has_clip:
         hint = "If its frames are face crops, declare them so" if detector else "If its frames are whole, detect faces"
         raise ImageError("No frame of the video shows a usable face", f"{hint}; or give a box, or leave it out.")
+
+
+def _build_clip(track: Track, crops: NDArray[np.uint8], vectors: NDArray[np.float32]) -> Clip:
+    """`crops` and `vectors` are those of `track.frames`."""
+    qualities, (width, height) = np.array([item.quality for item in track.frames]), track.frames[0].frame.image.size
+    boxes = np.array([item.geometry[len(LANDMARKS) :] for item in track.frames])
+    box = np.array([0.0, 0, width, height]) if np.isnan(boxes).any() else boxes.mean(axis=0)
+    return Clip(
+        crops,
+        vectors,
+        qualities,
+        track.frames[qualities.argmax()].geometry,
+        TimeSpan(round(track.start_time, 3), round(track.end_time, 3), len(crops)),
+        Prominence.from_box(box, width, track.end_time - track.start_time + SAMPLE_INTERVAL),
+        frozenset([track.index]),
+        track.concurrent_indices,
+    )

@@ -45,7 +45,7 @@ def embed_perturbed_copies(
     kinds = np.tile(np.arange(len(PERTURBATIONS)), COPIES_PER_PERTURBATION)
     for spectrum in np.unique(spectra[available]):
         rows = np.resize(rng.permutation(available[spectra[available] == spectrum]), len(kinds))
-        copies = perturb_crops(np.stack([crops[row] for row in rows]), kinds, rng)
+        copies = perturb_crops(np.stack([crops[row] for row in rows.tolist()]), kinds, rng)
         batches = np.split(copies, range(model.batch_size, len(copies), model.batch_size))
         parts.append((np.concatenate([model.embed_crops(batch, str(spectrum)) for batch in batches]), rows, kinds))
     return PerturbedTemplates(*map(np.concatenate, zip(*parts, strict=True)))
@@ -91,7 +91,7 @@ def fit_cohort_profile(
 
     axes = fit_axes(None)
     coordinates = np.empty((len(vectors), len(axes)), np.float32)
-    for fold in np.unique(subjects % FOLD_COUNT):
+    for fold in np.unique(subjects % FOLD_COUNT).tolist():
         rows, fold_axes = np.flatnonzero(subjects % FOLD_COUNT == fold), fit_axes(fold)
         coordinates[rows] = (
             project_templates(vectors[rows], fold_axes) - compute_offsets(fold_axes)[spectrum_indices[rows]]

@@ -235,7 +235,7 @@ class Model(Matcher):
 
     def build_templates(self, vectors: Vectors, crops: NDArray[np.uint8], spectrum: str) -> Templates:
         """Return the `vectors` that `embed_crops` gave for `crops` of `spectrum`, with their origins."""
-        origin = {"spectrum": spectrum, "frame_count": 1, "model": self.get_fingerprint(spectrum)}
+        origin: dict[str, Any] = {"spectrum": spectrum, "frame_count": 1, "model": self.get_fingerprint(spectrum)}
         return Templates(vectors, build_facts(len(crops), camera_features=compute_camera_features(crops), **origin))
 
     def select_spectrum(self, spectrum: str) -> Self:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Pixels = NDArray[np.float32]  # (height, width, 3), from 0 to 255
+type Floats = NDArray[np.float64]
 
 
 def perturb_crops(crops: NDArray[np.uint8], kinds: NDArray[np.intp], rng: np.random.Generator) -> NDArray[np.uint8]:
@@ -23,9 +24,9 @@ def _compute_coordinates(image: Pixels) -> tuple[Pixels, Pixels]:
     return x[:, None], y[:, None, None]
 
 
-def _draw_blob(x: Pixels, y: Pixels, width: float, height: float, rng: np.random.Generator) -> Pixels:
-    """Return the soft mask of a shape between an ellipse and a rectangle, with the semi-axes `width` and `height`."""
-    exponent = rng.uniform(2, 5)
+def _draw_blob(x: Pixels, y: Pixels, semi_axes: Floats, rng: np.random.Generator) -> Pixels:
+    """Return the soft mask of a shape between an ellipse and a rectangle, whose `semi_axes` are in x and y."""
+    (width, height), exponent = semi_axes.tolist(), rng.uniform(2, 5)
     radii = (np.abs(x / width) ** exponent + np.abs(y / height) ** exponent) ** (1 / exponent)
     return np.clip(0.5 + 50 * min(width, height) * (1 - radii), 0, 1)
 
@@ -33,26 +34,26 @@ def _draw_blob(x: Pixels, y: Pixels, width: float, height: float, rng: np.random
 def _cover_eyes(image: Pixels, rng: np.random.Generator, is_hollow: bool = False) -> Pixels:
     x, y = _compute_coordinates(image)
     x, y = np.abs(x - rng.normal(0, 0.08)) - rng.uniform(0.2, 0.28), y - rng.uniform(-0.16, -0.02)
-    width, height, rim = rng.uniform([0.17, 0.11, 0.02], [0.25, 0.2, 0.04])
-    mask = _draw_blob(x, y, width, height, rng) * (1 - is_hollow * _draw_blob(x, y, width - rim, height - rim, rng))
+    semi_axes, rim = rng.uniform([0.17, 0.11], [0.25, 0.2]), rng.uniform(0.02, 0.04)
+    mask = _draw_blob(x, y, semi_axes, rng) * (1 - is_hollow * _draw_blob(x, y, semi_axes - rim, rng))
     return image + mask * (rng.uniform(0, 50 if is_hollow else 100) - image)
 
 
 def _cover_mouth(image: Pixels, rng: np.random.Generator) -> Pixels:
     x, y = _compute_coordinates(image)
-    mask = _draw_blob(x - rng.normal(0, 0.08), y - rng.uniform(0.4, 0.6), *rng.uniform([0.35, 0.25], [0.6, 0.45]), rng)
+    mask = _draw_blob(x - rng.normal(0, 0.08), y - rng.uniform(0.4, 0.6), rng.uniform([0.35, 0.25], [0.6, 0.45]), rng)
     return image + mask * (rng.uniform(0, 255) - image)
 
 
 def _cover_patch(image: Pixels, rng: np.random.Generator) -> Pixels:
     x, y = _compute_coordinates(image)
-    mask = _draw_blob(x - rng.normal(0, 0.3), y - rng.uniform(-0.9, 0.9), *rng.uniform([0.3, 0.15], [0.9, 0.45]), rng)
+    mask = _draw_blob(x - rng.normal(0, 0.3), y - rng.uniform(-0.9, 0.9), rng.uniform([0.3, 0.15], [0.9, 0.45]), rng)
     return image + mask * (rng.uniform(0, 255) - image)
 
 
 def _cover_surroundings(image: Pixels, rng: np.random.Generator) -> Pixels:
     x, y = _compute_coordinates(image)
-    opening = _draw_blob(x - rng.normal(0, 0.05), y - rng.uniform(0, 0.2), *rng.uniform([0.45, 0.55], [0.8, 0.95]), rng)
+    opening = _draw_blob(x - rng.normal(0, 0.05), y - rng.uniform(0, 0.2), rng.uniform([0.45, 0.55], [0.8, 0.95]), rng)
     return image + (1 - opening) * (rng.uniform(0, 255) - image)
 
 
