@@ -66,7 +66,7 @@ template:  # the steps from an embedding to a template, which are fitted after t
   cohort: true  # whether the projection shortens the templates of faces that draw false accepts (cohort normalization)
   cca: true  # whether to keep only the channel combinations that correlate between the spectra
   views: true  # whether to move the maps of turned heads to the frontal grid, if the training images have such heads
-  view_penalty: auto  # subtracted from the score of two images of one view, in impostor standard deviations; `auto` gives them the false accept rate of other pairs
+  view_penalty: auto  # subtracted from the score of two images of one view, in impostor standard deviations; `auto` is calibrated on the training identities
   occlusion: true  # whether to use only the inner windows for an image whose hair and outline seem hidden
 
 retain:  # what training from `weights=RUN` keeps of that model; 0 and 0 is plain fine-tuning

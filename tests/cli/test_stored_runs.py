@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -56,3 +57,15 @@ def test_a_gallery_gives_the_same_answers_and_takes_more_people(command, tmp_pat
     pd.testing.assert_frame_equal(*tables, atol=1e-4)
     enrol = "enroll", gallery, "--weights", STORED / "format_4", "--spectrum", "visible", faces, "--json", "--split"
     assert [command(*enrol, split)[0]["people"] for split in ("test", "train")] == [3, 7]
+
+
+def test_stored_templates_get_the_same_scores_and_thresholds():
+    probes, references = (crossface.Templates.load(*(STORED / f"templates_{number}").iterdir()) for number in (2, 1))
+    result = crossface.load(STORED / "format_7").verify(probes, references, 0.2)
+    for name, expected in json.loads((STORED / "format_7/verification.json").read_text()).items():
+        np.testing.assert_allclose(getattr(result, name), expected, atol=1e-4)
+    results = crossface.open_gallery(STORED / "gallery_2/people.db").search_with_thresholds(probes, top=1, far=0.3)
+    expected = json.loads((STORED / "gallery_2/search.json").read_text())
+    for ((best,), threshold), row in zip(results, expected, strict=True):
+        assert [best.subject, best.score, threshold.score] == pytest.approx(row, abs=1e-4)
+    assert crossface.load(STORED / "format_6").verify(probes, references, 0.2).decided.mean() > 0.5

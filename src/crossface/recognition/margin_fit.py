@@ -1,14 +1,15 @@
 """Fitting of the margins that give the calibration set's groups and views the false accept rate of its other pairs."""
 
 from itertools import product
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crossface.recognition.cohort_profile import Matrix
-from crossface.recognition.impostor_tail import estimate_tail
 from crossface.recognition.traits import MarginScales, Traits
 
+TAIL_DEVIATIONS, MIN_PAIR_COUNT = NormalDist().inv_cdf(0.99), 50
 GROUP_TOLERANCE = 0.35  # in standard deviations; a group's tail may exceed that of all pairs by this much
 UNKNOWN_VIEW_DEVIATIONS = 0.6  # the further gap of two images of a view that the calibration pairs lack
 MAX_GROUP_GAIN = 2.0  # an axis adds its product to the score once, so much more is sampling noise
@@ -29,10 +30,10 @@ def fit_margin_scales(scores: Matrix, is_impostor: Mask, probes: Traits, referen
 
 def _fit_group_gains(scores: Matrix, is_impostor: Mask, first: Matrix, second: Matrix, deviation: float) -> list[float]:
     """`first` and `second` are each side's memberships. A member lies one standard deviation along the group's axis."""
-    limit, gains = estimate_tail(scores[is_impostor]) + GROUP_TOLERANCE * deviation, []
+    limit, gains = _estimate_tail(scores[is_impostor]) + GROUP_TOLERANCE * deviation, []
     for sides in zip(first.T, second.T, strict=True):
         is_selected = is_impostor & np.outer(*(side > np.sqrt(2 * np.mean(side**2)) for side in sides))
-        excess = estimate_tail(scores[is_selected]) - limit
+        excess = _estimate_tail(scores[is_selected]) - limit
         gains.append(min(excess / float(np.outer(*sides)[is_selected].mean()), MAX_GROUP_GAIN) if excess > 0 else 0.0)
     return gains
 
@@ -43,10 +44,20 @@ def _fit_view_gaps(
     """`first` and `second` are each side's view weights."""
     shape = first.shape[1], second.shape[1]
     cells = [scores[is_impostor & np.outer(*masks)] for masks in product(first.T > 0.5, second.T > 0.5)]
-    tails, counts = np.reshape(list(map(estimate_tail, cells)), shape), np.reshape(list(map(len, cells)), shape)
+    tails, counts = np.reshape(list(map(_estimate_tail, cells)), shape), np.reshape(list(map(len, cells)), shape)
     if not (is_known := ~np.isnan(tails)).any():
         return np.zeros(shape).tolist()
     # A rare pair of views is measured too roughly to get a lower threshold than the common ones.
     reference = np.quantile(tails[is_known], 0.25, weights=counts[is_known], method="inverted_cdf")
     unknown_tails = tails[is_known].max() + UNKNOWN_VIEW_DEVIATIONS * deviation * np.eye(*shape)
     return (np.where(is_known, tails, unknown_tails) - reference).clip(min=0).tolist()
+
+
+def _estimate_tail(impostor_scores: NDArray[np.floating]) -> float:
+    """Return the score that 1% of `impostor_scores` would exceed, or NaN if there are fewer than `MIN_PAIR_COUNT`.
+
+    It comes from their mean and deviation, which need far fewer pairs than a percentile.
+    """
+    if len(impostor_scores) < MIN_PAIR_COUNT:
+        return np.nan
+    return float(impostor_scores.mean() + TAIL_DEVIATIONS * impostor_scores.std())

@@ -14,12 +14,13 @@ from crossface.errors import CrossfaceError
 from crossface.recognition.feature_maps import LinearProbe, MapLayout
 from crossface.recognition.frontalization_fit import CellMeans, fit_frontalizers, remove_centering
 from crossface.recognition.head_fit import PreviousStatistics, TemplateConfig, fit_head
-from crossface.recognition.impostor_tail import estimate_tail
 from crossface.recognition.probe_fit import assign_views, fit_occlusion_probe
 from crossface.recognition.region_head import CATEGORY_COUNT, RegionHead
+from crossface.recognition.view_penalty import select_view_penalty
 
 MAX_IMAGE_COUNT = 4096
 MIN_PENALTY_IDENTITY_COUNT, MAX_PENALTY_IMAGE_COUNT = 10, 768
+MIN_PENALTY = 1e-6  # changes no score noticeably, but keeps the view in the template, where decisions read it
 
 
 @dataclass(frozen=True)
@@ -114,16 +115,16 @@ def fit_region_head(
     if not (turn_probe and config.view_penalty):
         return head
     if config.view_penalty != "auto":
-        scores = _score_impostors(head, images)[0]
+        scores, is_genuine, is_same_view = _score_pairs(head, images)
+        scores = scores[is_same_view & ~is_genuine]
         return replace(head, penalty=config.view_penalty * (float(scores @ scores) / max(len(scores), 1)) ** 0.5)
     if images.labels.max() + 1 < MIN_PENALTY_IDENTITY_COUNT:
-        return head
+        return replace(head, penalty=MIN_PENALTY)
     # A head scores the identities that it was fitted to more evenly than others, so each half has its own role.
     fitted, scored = images.select_half(0).sample_labeled(MAX_PENALTY_IMAGE_COUNT), images.select_half(1)
     config = config.model_copy(update={"view_penalty": 0})
     trial_head = fit_region_head(fitted, None, layout, is_inner, turn_probe, size, config, previous)
-    same_view_tail, other_tail = map(estimate_tail, _score_impostors(trial_head, scored))
-    return replace(head, penalty=float(np.fmax(same_view_tail - other_tail, 0)))
+    return replace(head, penalty=max(select_view_penalty(*_score_pairs(trial_head, scored)), MIN_PENALTY))
 
 
 def _frontalize_all(head: RegionHead, sets: list[LabeledEmbeddings]) -> list[Tensor]:
@@ -147,8 +148,10 @@ def _blend_probes(new: LinearProbe, old: LinearProbe, old_weight: float) -> Line
     return LinearProbe(new.weights.lerp(old.weights, old_weight), new.biases.lerp(old.biases, old_weight))
 
 
-def _score_impostors(head: RegionHead, images: LabeledEmbeddings) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return the scores under `head` of a sample's cross-spectral impostor pairs of one view, and of two views."""
+def _score_pairs(
+    head: RegionHead, images: LabeledEmbeddings
+) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return a sample's (visible, infrared) scores under `head`, and whether each pair is genuine, and of one view."""
     images = images.sample_labeled(MAX_PENALTY_IMAGE_COUNT)
     templates = np.empty((len(images.labels), head.size), np.float32)
     for spectrum in np.unique(images.spectra):
@@ -158,7 +161,5 @@ def _score_impostors(head: RegionHead, images: LabeledEmbeddings) -> tuple[NDArr
         assign_views(head.turn_probe, images.embeddings, head.layout, images.spectra),
         images.spectra == VISIBLE,
     )
-    is_impostor = images.labels[is_visible, None] != images.labels[~is_visible]
-    is_same_view = views[is_visible, None] == views[~is_visible]
-    scores = templates[is_visible] @ templates[~is_visible].T
-    return scores[is_impostor & is_same_view], scores[is_impostor & ~is_same_view]
+    is_genuine, is_same_view = (values[is_visible, None] == values[~is_visible] for values in (images.labels, views))
+    return templates[is_visible] @ templates[~is_visible].T, is_genuine, is_same_view
