@@ -46,11 +46,10 @@ def time_gallery(run_directory: Path, size: int, directory: Path) -> list[dict[s
     """Time enrollment and search in a gallery of `size` templates, stored under `directory`."""
     model, rng = crossface.load(run_directory), np.random.default_rng(0)
     dataset = read_demo(train_people=0, val_people=0, test_people=100, frames=6, image_size=128, seed=1)
-    templates, visible = (
-        Scorer(dataset, [model]).compute_templates(dataset.get_split_rows("test")),
-        dataset.table["spectrum"] == "visible",
-    )
-    visible_templates, probes = templates[visible], templates[~visible][:500]
+    scorer, rows = Scorer(dataset, [model]), dataset.get_split_rows("test")
+    vectors, visible = scorer.compute_templates(rows), (dataset.table["spectrum"] == "visible").to_numpy()
+    crops, visible_templates = scorer.get_crops(model, rows)[rows], vectors[visible]
+    probes = model.build_templates(vectors[~visible], crops[~visible], "thermal")[:500]
     coefficients = (
         rng.standard_normal((size - len(visible_templates), len(visible_templates)), dtype=np.float32)
         / len(visible_templates) ** 0.5
@@ -58,20 +57,20 @@ def time_gallery(run_directory: Path, size: int, directory: Path) -> list[dict[s
     gallery_templates = np.r_[
         visible_templates, visible_templates.mean(0) + coefficients @ (visible_templates - visible_templates.mean(0))
     ]
+    facts = model.build_templates(visible_templates, crops[visible], "visible").facts
+    enrolled = crossface.Templates(gallery_templates, np.resize(facts, size))
     gallery = crossface.open_gallery(file := directory / f"{size}.db", model)
     names = [f"{index:07}" for index in range(size)]
     rows = [
         build_row(
             "add templates",
             size,
-            time_implementations({"ours": lambda: gallery.add(gallery_templates, names, "visible")}, 1)[0],
+            time_implementations({"ours": lambda: gallery.add(enrolled, names)}, 1)[0],
         )
     ]
 
     def search_gallery(batch: np.ndarray) -> list[list[int]]:
-        return [
-            [int(candidate.subject) for candidate in matches] for matches in gallery.search(batch, "thermal", TOP_K)
-        ]
+        return [[int(candidate.subject) for candidate in matches] for matches in gallery.search(batch, top=TOP_K)]
 
     rows.append(
         build_row(
@@ -80,7 +79,10 @@ def time_gallery(run_directory: Path, size: int, directory: Path) -> list[dict[s
             time_implementations({"ours": lambda: search_gallery(probes[:1])}, 1)[0],
         )
     )
-    for task, batches in {"500 probes at once": [probes], "100 probes, one by one": probes[:100, None]}.items():
+    for task, batches in {
+        "500 probes at once": [probes],
+        "100 probes, one by one": [probes[[index]] for index in range(100)],
+    }.items():
         implementations = {"peer": partial(search_with_numpy, gallery_templates), "ours": search_gallery}
         seconds, matches = time_implementations(
             {name: lambda f=f, b=batches: np.vstack([*map(f, b)]) for name, f in implementations.items()}

@@ -10,7 +10,6 @@ from crossface.recognition.cohort_profile import Matrix
 from crossface.recognition.traits import MarginScales, Traits
 
 TAIL_DEVIATIONS, MIN_PAIR_COUNT = NormalDist().inv_cdf(0.99), 50
-GROUP_TOLERANCE = 0.35  # in standard deviations; a group's tail may exceed that of all pairs by this much
 UNKNOWN_VIEW_DEVIATIONS = 0.6  # the further gap of two images of a view that the calibration pairs lack
 MAX_GROUP_GAIN = 2.0  # an axis adds its product to the score once, so much more is sampling noise
 
@@ -23,14 +22,14 @@ def fit_margin_scales(scores: Matrix, is_impostor: Mask, probes: Traits, referen
     deviation = float(scores[is_impostor].std())
     return MarginScales(
         deviation=deviation,
-        group_gains=_fit_group_gains(scores, is_impostor, probes.memberships, references.memberships, deviation),
+        group_gains=_fit_group_gains(scores, is_impostor, probes.memberships, references.memberships),
         view_gaps=_fit_view_gaps(scores, is_impostor, probes.view_weights, references.view_weights, deviation),
     )
 
 
-def _fit_group_gains(scores: Matrix, is_impostor: Mask, first: Matrix, second: Matrix, deviation: float) -> list[float]:
+def _fit_group_gains(scores: Matrix, is_impostor: Mask, first: Matrix, second: Matrix) -> list[float]:
     """`first` and `second` are each side's memberships. A member lies one standard deviation along the group's axis."""
-    limit, gains = _estimate_tail(scores[is_impostor]) + GROUP_TOLERANCE * deviation, []
+    limit, gains = _estimate_tail(scores[is_impostor]), []
     for sides in zip(first.T, second.T, strict=True):
         is_selected = is_impostor & np.outer(*(side > np.sqrt(2 * np.mean(side**2)) for side in sides))
         excess = _estimate_tail(scores[is_selected]) - limit

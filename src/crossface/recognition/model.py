@@ -50,8 +50,7 @@ MAX_BLOCK_PAIRS = 2**22  # whose thresholds are computed at once
 
 def compute_scores(probes: Vectors, gallery: Vectors) -> NDArray[np.float32]:
     """Return the (probes, gallery) inner products of two (count, size) float32 arrays, without validation."""
-    probe_rows, gallery_rows = (torch.as_tensor(np.require(rows, requirements="W")) for rows in (probes, gallery))
-    return (probe_rows @ gallery_rows.T).numpy()
+    return (torch.from_dlpack(probes) @ torch.from_dlpack(gallery).T).numpy()  # DLPack accepts read-only arrays
 
 
 class Matcher(ABC):

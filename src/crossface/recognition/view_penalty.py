@@ -21,10 +21,10 @@ def select_view_penalty(
         return 0.0
     deviation = max(float(scores[~is_genuine].std()), 1e-12)
 
-    def rate_penalty(penalty: float) -> tuple[float, float]:
+    def evaluate_penalty(penalty: float) -> tuple[float, float]:
         margins = scores - penalty * is_same_view
         margins -= np.quantile(margins[~is_genuine], 1 - FAR)
         max_far = max(MAX_KIND_FAR, *(float(np.mean(margins[is_kind] > 0)) for is_kind in kinds))
         return -max_far, float(np.tanh(margins[is_genuine] / (SMOOTHING_DEVIATIONS * deviation)).mean())
 
-    return max((deviation * CANDIDATE_DEVIATIONS).tolist(), key=rate_penalty)
+    return max((deviation * CANDIDATE_DEVIATIONS).tolist(), key=evaluate_penalty)
