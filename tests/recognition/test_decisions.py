@@ -17,7 +17,8 @@ import crossface
 from crossface import CrossfaceError, Templates
 from crossface.data.readers.demo import DemoConfig, write_demo
 from crossface.data.samples import LANDMARKS
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data.synthetic import SyntheticSubject
+from crossface.data.synthetic_head import Hairstyle, render_head
 
 FAR = 0.05
 STORED = Path(__file__).parents[1] / "stored"
@@ -232,12 +233,12 @@ def test_a_gallery_of_format_1_keeps_its_videos_when_it_is_migrated(tmp_path):
 
 @pytest.mark.parametrize("spectrum", ["visible", "thermal"])
 def test_a_video_of_two_subjects_separate_shots_is_not_one_template(model, write_video, tmp_path, spectrum):
-    rng, options = (
-        np.random.default_rng(0),
-        {"size": 64, "thermal": spectrum == "thermal", "smile": 0, "glasses": False},
-    )
-    subjects = [SyntheticSubject.sample(rng) for _ in range(4)]
-    shots = [[render_face(subject, rng, **options)[0] for _ in range(5)] for subject in subjects]
+    rng, shots = np.random.default_rng(0), []
+    for subject in [SyntheticSubject.sample(rng) for _ in range(4)]:
+        look = {"smile": 0, "glasses": False, "yaw": 0, "hairstyle": Hairstyle.sample(subject, rng, change=0)}
+        renders = [render_head(subject, rng, size=64, thermal=spectrum == "thermal", **look) for _ in range(5)]
+        images, points = zip(*renders, strict=True)
+        shots.append(list(model.crops(images, spectrum, landmarks=points)[..., 0]))
     for index, (first, second) in enumerate(pairwise(shots)):
         assert model.embed(write_video(tmp_path / f"one{index}.mkv", first), spectrum).frame_counts.tolist() == [5]
         with pytest.raises(CrossfaceError, match="2 faces that may be different people"):

@@ -74,7 +74,10 @@ def test_they_are_read_only_arrays(templates):
     assert templates.shape == (5, 20) and templates[2, 0] == 3 and torch.tensor(templates).equal(torch.tensor(vectors))
     assert "3." in repr(templates)
     with pytest.raises(ValueError, match="read-only"):
-        templates /= 2
+        templates[0] = 0
+    scaled = templates
+    scaled /= 2
+    assert type(scaled) is np.ndarray and np.array_equal(2 * scaled, vectors) and np.array_equal(templates, vectors)
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".MAT"])

@@ -128,6 +128,12 @@ class Templates(np.ndarray[Any, np.dtype[np.float32]]):
                 return type(self)(np.asarray(result), facts)
         return result
 
+    def _defer_assignment(self, other: Any) -> Any:
+        """Make `templates /= x` bind the name to a new, bare array."""
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = _defer_assignment
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (np.asarray(self), self.facts)
 
