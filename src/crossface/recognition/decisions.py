@@ -80,9 +80,9 @@ class Verification:
     """
 
     scores: Matrix
-    accepted: NDArray[np.bool_]
-    decided: NDArray[np.bool_]
-    reasons: NDArray[np.object_]
+    accepted: NDArray[np.bool]
+    decided: NDArray[np.bool]
+    reasons: NDArray[Any]
     thresholds: Matrix
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -57,7 +57,7 @@ class Templates(np.ndarray[Any, np.dtype[np.float32]]):
         return build_facts(len(np.atleast_2d(self))) if self._facts is None else self._facts
 
     @property
-    def spectra(self) -> NDArray[np.str_]:
+    def spectra(self) -> NDArray[Any]:
         """Each row's spectrum, such as "thermal"."""
         return self.facts["spectrum"].astype(str)
 
@@ -67,17 +67,17 @@ class Templates(np.ndarray[Any, np.dtype[np.float32]]):
         return self.facts["frame_count"].astype(np.int32)
 
     @property
-    def models(self) -> NDArray[np.str_]:
+    def models(self) -> NDArray[Any]:
         """The fingerprint of the model that embedded each row."""
         return self.facts["model"].astype(str)
 
     @property
-    def paths(self) -> NDArray[np.str_]:
+    def paths(self) -> NDArray[Any]:
         """Each row's image path if `crossface embed` wrote it, and otherwise ""."""
         return self.facts["path"].astype(str)
 
     @property
-    def subjects(self) -> NDArray[np.str_]:
+    def subjects(self) -> NDArray[Any]:
         """Each row's subject if `crossface embed` wrote it, and otherwise ""."""
         return self.facts["subject"].astype(str)
 
@@ -132,7 +132,7 @@ class Templates(np.ndarray[Any, np.dtype[np.float32]]):
         """Make `templates /= x` bind the name to a new, bare array."""
         return NotImplemented
 
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = _defer_assignment
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = cast(Any, _defer_assignment)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (np.asarray(self), self.facts)
