@@ -20,11 +20,11 @@ from sklearn.metrics import adjusted_rand_score
 from timing import time_implementations
 
 from crossface.clustering import FaissDBSCAN
-from crossface.clustering.matching import match_by_vote, match_mutual_best
 from crossface.clustering.points import Points
-from crossface.clustering.pseudo_labels import ClusteringConfig, PseudoLabeler
-from crossface.data.alignment import CropConfig
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data.faces.alignment import CropConfig
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
+from crossface.labeling.matching import match_by_vote, match_mutual_best
+from crossface.labeling.pseudo_labels import ClusteringConfig, PseudoLabeler
 from crossface.networks import ComponentSpec, EmbeddingNetwork, NetworkSpec
 from crossface.recognition.network_model import NetworkModel
 from crossface.training.embeddings import CPU, allocate_embeddings

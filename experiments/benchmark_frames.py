@@ -24,8 +24,8 @@ from numpy.typing import NDArray
 from crossface.data.readers.demo import HAIR_DRIFT, DemoConfig, write_demo
 from crossface.data.samples import LANDMARKS
 from crossface.data.spectra import THERMAL, VISIBLE
-from crossface.data.synthetic import SyntheticSubject
-from crossface.data.synthetic_head import Hairstyle, render_head
+from crossface.data.synthetic.faces import SyntheticSubject
+from crossface.data.synthetic.heads import Hairstyle, render_head
 
 IMAGE_SIZE, MAX_YAW = 96, 45
 KEYFRAMES = {  # (yaw, smile)

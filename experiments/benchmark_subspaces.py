@@ -27,8 +27,8 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from crossface.data import Dataset
-from crossface.data.alignment import CropConfig
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.readers.demo import read_demo
 from crossface.data.readers.pcso import read_pcso
 from crossface.subspace import CSDN, HPOG, PSIFT, Cascade

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 import psutil
 
-from crossface.data.detection import get_detector_weights
-from crossface.data.synthetic import SyntheticSubject, render_face
-from crossface.data.tracking import iter_tracks
-from crossface.data.video import open_video
+from crossface.data.decoding.video import open_video
+from crossface.data.faces.detection import get_detector_weights
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
+from crossface.data.tracking.video_tracks import iter_tracks
 
 RATE, LOOP_FRAME_COUNT = 30, 240
 PIXEL_FORMATS = {"libx264": "yuv420p", "ffv1": "gray16le"}

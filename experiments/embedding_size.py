@@ -6,7 +6,7 @@ python experiments/embedding_size.py --out runs/nikhal -- +experiment=tufts_usl 
 import pandas as pd
 from nikhal_runs import Study, build_nikhal_parser, get_variant_runs
 
-from crossface.reporting.sweep_page import build_key_plot
+from crossface.reporting.pages.sweep_page import build_key_plot
 from crossface.reporting.variants import build_means_section, build_paired_section
 
 KEY, SIZES = "model.embedding_size", [21952, 10976, 65856]

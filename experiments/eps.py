@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from nikhal_runs import Study, build_nikhal_parser, embed_labeled_images, load_scorer
 
 from crossface.clustering.dbscan import run_dbscan
-from crossface.clustering.label_statistics import compute_label_outcomes
-from crossface.reporting.page import Section
+from crossface.labeling.label_statistics import compute_label_outcomes
+from crossface.reporting.pages.page import Section
 from crossface.reporting.plots import render_plot
 from crossface.reporting.tables import Rate, Row, Table
 

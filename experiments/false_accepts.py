@@ -19,14 +19,14 @@ import pandas as pd
 from disguises import DISGUISES
 
 import crossface
-from crossface.data.alignment import crop_face
-from crossface.data.images import decode_image
+from crossface.data.decoding.images import decode_image
+from crossface.data.faces.alignment import crop_face
 from crossface.data.readers.demo import read_demo
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import GEOMETRY, LANDMARKS
 from crossface.evaluation.pooling import pool_templates
-from crossface.recognition.calibration import fit_decisions
-from crossface.recognition.cohort_fit import PerturbedTemplates, embed_perturbed_copies
+from crossface.recognition.decisions.calibration import fit_decisions
+from crossface.recognition.decisions.cohort_fit import PerturbedTemplates, embed_perturbed_copies
 from crossface.recognition.model import Model
 from crossface.recognition.templates import Templates
 from crossface.runtime.hardware import configure_allocator

@@ -1,6 +1,6 @@
-"""Fit the network of `crossface.data.face_scores` to the training splits of manifests and to synthetic faces.
+"""Fit the network of `crossface.data.faces.face_scores` to the training splits of manifests and to synthetic faces.
 
-    python experiments/fit_face_scores.py MANIFEST... --output src/crossface/data/face_scores.npz
+    python experiments/fit_face_scores.py MANIFEST... --output src/crossface/data/faces/face_scores.npz
 
 Each row needs landmarks or a box. The labels come from how a window is sampled around them.
 """
@@ -14,10 +14,10 @@ import torch
 from torch import nn
 
 from crossface.data import load_dataset
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.crops import cache_crops
-from crossface.data.face_scores import LAYERS, WINDOW_MARGIN, normalize_contrast
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data.cache.crops import cache_crops
+from crossface.data.faces.alignment import CropConfig, crop_face
+from crossface.data.faces.face_scores import LAYERS, WINDOW_MARGIN, normalize_contrast
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
 
 SOURCE = CropConfig(size=128, margin=0.5, grey=True)
 FACE_SIDE = SOURCE.size / (1 + 2 * SOURCE.margin)

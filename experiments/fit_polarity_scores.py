@@ -1,6 +1,6 @@
-"""Fit the perceptron of `crossface.data.polarity_scores` to the training splits of manifests and to synthetic faces.
+"""Fit the perceptron of `polarity_scores.py` to the training splits of manifests and to synthetic faces.
 
-    python experiments/fit_polarity_scores.py MANIFEST... --output src/crossface/data/polarity_scores.npz
+    python experiments/fit_polarity_scores.py MANIFEST... --output src/crossface/data/thermal/polarity_scores.npz
 
 Each row needs landmarks or a box, and the thermal images must be white-hot. Their negatives are the black-hot examples.
 """
@@ -15,12 +15,19 @@ import torch
 from torch import nn
 
 from crossface.data import load_dataset
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.images import decode_image
-from crossface.data.intensity import Camera
-from crossface.data.polarity_scores import BLACK_HOT, INPUT_SIDE, LAYER_SIZES, PHOTOGRAPH, WHITE_HOT, compute_features
+from crossface.data.decoding.images import decode_image
+from crossface.data.faces.alignment import CropConfig, crop_face
 from crossface.data.samples import GEOMETRY
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
+from crossface.data.thermal.intensity import Camera
+from crossface.data.thermal.polarity_scores import (
+    BLACK_HOT,
+    INPUT_SIDE,
+    LAYER_SIZES,
+    PHOTOGRAPH,
+    WHITE_HOT,
+    compute_features,
+)
 
 SOURCE, CAMERA = CropConfig(size=80, margin=0.3, grey=True, alignment="pose"), Camera(black_hot=False)
 FACE_SIDE, WINDOW_SIDE, BATCH_SIZE = SOURCE.size / (1 + 2 * SOURCE.margin), 2 * INPUT_SIDE, 256

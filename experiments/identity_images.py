@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from crossface.config.schema import validate_config
-from crossface.data.alignment import CropConfig
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.loading import load_dataset
 from crossface.data.spectra import VISIBLE
 from crossface.runs.directory import read_config

@@ -14,7 +14,7 @@ from study import build_study_parser, get_tar_percent, run_experiments
 from crossface.data.readers.demo import CONDITIONS, read_demo
 from crossface.data.samples import LANDMARKS
 from crossface.data.spectra import VISIBLE
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
 
 IMAGE_SIZE = 96
 HELD_OUT = 40

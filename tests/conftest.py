@@ -13,7 +13,7 @@ import pytest
 
 from crossface.cli.main import main
 from crossface.data.readers.demo import DemoConfig, write_demo
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
 from crossface.runtime.gc import reduce_gc_frequency
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

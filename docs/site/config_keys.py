@@ -12,8 +12,8 @@ from omegaconf import OmegaConf
 
 from crossface import load_config
 from crossface.config.schema import RunConfig
-from crossface.data.intensity import Camera
 from crossface.data.loading import DetectionConfig
+from crossface.data.thermal.intensity import Camera
 
 SELECTOR_KEYS = ("name", "family", "_target_")  # these name a choice's component, unless they have a comment
 

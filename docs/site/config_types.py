@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 from crossface import plugins
 from crossface.config.composition import PLUGIN_GROUPS
 from crossface.data.readers.demo import DemoConfig
-from crossface.networks.recognizer import RecognizerConfig
+from crossface.networks.recognizers.recognizer import RecognizerConfig
 
 BOUND_SYMBOLS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 OPTION_SCHEMAS = {"demo": DemoConfig, "recognizer": RecognizerConfig}  # of the components that take **options

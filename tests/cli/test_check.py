@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from crossface.data.alignment import CropConfig
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import GEOMETRY, LANDMARKS
 

@@ -17,7 +17,7 @@ import torch
 
 import crossface
 from crossface.cli.main import main
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
 from crossface.data.readers.manifest import read_manifest
 from crossface.pipelines import train as training_pipeline
 from crossface.recognition.model_file import save_model

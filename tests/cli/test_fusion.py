@@ -7,7 +7,7 @@ import pytest
 import crossface
 from crossface.cohort import compute_cohort_scales
 from crossface.config.overrides import get_override_paths
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
 from crossface.data.readers.manifest import read_manifest
 from crossface.evaluation.protocols import embed_rows
 

@@ -10,8 +10,8 @@ from wandb_workspaces.workspaces import Workspace
 
 from crossface.cli.main import main
 from crossface.evaluation.metrics import RATES
-from crossface.reporting.dashboard import build_workspace
-from crossface.training.wandb_history import read_records
+from crossface.reporting.wandb.dashboard import build_workspace
+from crossface.training.loggers.wandb_history import read_records
 
 
 def read_run_records(directory):

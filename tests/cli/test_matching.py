@@ -15,10 +15,10 @@ from crossface.cli.parser import parse_arguments
 from crossface.data.image_selection import ImageSelection
 from crossface.data.readers.demo import DemoConfig, write_demo
 from crossface.data.samples import LANDMARKS
-from crossface.pipelines import face_reader
-from crossface.pipelines.enroll import enroll_images
-from crossface.pipelines.identify import identify_images
-from crossface.recognition.gallery_file import GalleryFile
+from crossface.pipelines.inference import face_reader
+from crossface.pipelines.inference.enroll import enroll_images
+from crossface.pipelines.inference.identify import identify_images
+from crossface.recognition.gallery.gallery_file import GalleryFile
 
 
 @pytest.fixture(scope="module", params=["mpa", "cascade"])

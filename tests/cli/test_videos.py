@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 import crossface
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
 from crossface.errors import CrossfaceError
 from crossface.recognition import clips
 

@@ -12,12 +12,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from crossface.clustering import dense_search, products
-from crossface.clustering.clips import ClipLabeler
 from crossface.clustering.dbscan import run_dense_dbscan
-from crossface.clustering.matching import match_by_vote, match_hungarian, match_mutual_best
 from crossface.clustering.points import DevicePoints
-from crossface.clustering.pseudo_labels import ClusteringConfig
-from crossface.recognition.feature_maps import MapLayout
+from crossface.labeling.clips import ClipLabeler
+from crossface.labeling.matching import match_by_vote, match_hungarian, match_mutual_best
+from crossface.labeling.pseudo_labels import ClusteringConfig
+from crossface.recognition.heads.feature_maps import MapLayout
 from crossface.training.device_storage import DeviceEmbeddedImages
 from crossface.training.embedded_images import EmbeddedImages
 

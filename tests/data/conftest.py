@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
 
 
 @pytest.fixture(scope="session")

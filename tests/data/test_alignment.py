@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from crossface import CrossfaceError
-from crossface.data.alignment import LANDMARK_TEMPLATE, CropConfig, crop_face
+from crossface.data.faces.alignment import LANDMARK_TEMPLATE, CropConfig, crop_face
 
 CROP = CropConfig(size=64, margin=0, grey=False)
 RAMP = np.add.outer(np.arange(64), 3 * np.arange(64))

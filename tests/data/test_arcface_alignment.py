@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from crossface.data.alignment import ARCFACE_TEMPLATE, LANDMARK_TEMPLATE, CropConfig, crop_face
+from crossface.data.faces.alignment import ARCFACE_TEMPLATE, LANDMARK_TEMPLATE, CropConfig, crop_face
 
 CONFIG = CropConfig(size=112, margin=0, grey=False, alignment="arcface")
 PIXELS = cv2.resize(np.random.default_rng(0).integers(256, size=(30, 30, 3), dtype=np.uint8), (300, 300))

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from crossface import CrossfaceError
-from crossface.data.alignment import CropConfig
-from crossface.data.audit import audit_dataset
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.checks.audit import audit_dataset
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import LANDMARKS
 

@@ -9,12 +9,13 @@ from PIL import Image, ImageOps
 
 from crossface import CrossfaceError
 from crossface.cli.main import main
-from crossface.data import cache, crops, store
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.images import decode_image
-from crossface.data.intensity import Camera
+from crossface.data.cache import crops, store
+from crossface.data.cache import directory as cache
+from crossface.data.decoding.images import decode_image
+from crossface.data.faces.alignment import CropConfig, crop_face
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import GEOMETRY
+from crossface.data.thermal.intensity import Camera
 
 CROP = CropConfig(size=32, margin=0, grey=False)
 ROWS = np.array([6, 0, 3])

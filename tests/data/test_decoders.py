@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from crossface.data.decoders import decode_plain_png
-from crossface.data.images import ImageError, decode_image, normalize_pillow_image
+from crossface.data.decoding.decoders import decode_plain_png
+from crossface.data.decoding.images import ImageError, decode_image, normalize_pillow_image
 
 
 @pytest.fixture(params=[((260, 300), np.uint8), ((260, 300), np.uint16), ((260, 300, 3), np.uint8)], ids=str)

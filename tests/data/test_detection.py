@@ -7,9 +7,9 @@ from PIL import Image
 
 from crossface import CrossfaceError
 from crossface.cli.main import main
-from crossface.data import frames
-from crossface.data.alignment import LANDMARK_TEMPLATE
-from crossface.data.detection import find_faces, get_detector_weights
+from crossface.data.faces import frames
+from crossface.data.faces.alignment import LANDMARK_TEMPLATE
+from crossface.data.faces.detection import find_faces, get_detector_weights
 from crossface.data.loading import load_dataset
 from crossface.data.samples import BOX
 

@@ -1,6 +1,6 @@
 import pytest
 
-from crossface.data.dominance import Prominence, find_dominant_face
+from crossface.data.faces.dominance import Prominence, find_dominant_face
 
 
 @pytest.mark.parametrize(

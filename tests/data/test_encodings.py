@@ -7,10 +7,10 @@ import tifffile
 from PIL import Image
 
 import crossface
-from crossface.data import palettes
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.images import convert_array, decode_image
-from crossface.data.intensity import Camera, convert_to_intensity
+from crossface.data.decoding.images import convert_array, decode_image
+from crossface.data.faces.alignment import CropConfig, crop_face
+from crossface.data.thermal import palettes
+from crossface.data.thermal.intensity import Camera, convert_to_intensity
 
 CROP = CropConfig(size=64, margin=0, grey=False)
 # For each EXIF orientation, the transform from the upright pixels to the stored ones.

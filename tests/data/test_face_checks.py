@@ -9,14 +9,14 @@ from PIL import Image, ImageFilter
 
 from crossface import CrossfaceError
 from crossface.data import load_dataset
-from crossface.data.alignment import LANDMARK_TEMPLATE, CropConfig
-from crossface.data.audit import audit_dataset
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.checks.audit import audit_dataset
+from crossface.data.faces.alignment import LANDMARK_TEMPLATE, CropConfig
 from crossface.data.image_selection import ImageSelection, build_image_table
 from crossface.data.image_sources import iter_crop_batches
-from crossface.data.intensity import DEFAULT_CAMERA
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Dataset
-from crossface.pipelines.face_reader import FaceReader, ReaderOptions
+from crossface.data.thermal.intensity import DEFAULT_CAMERA
+from crossface.pipelines.inference.face_reader import FaceReader, ReaderOptions
 
 CONFIG = CropConfig(size=64, margin=0.12, grey=True)
 SPECTRA = pytest.mark.parametrize("spectrum", ["visible", "thermal"])

@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 
 import crossface
 from crossface.data.image_selection import ImageSelection, build_image_table
-from crossface.pipelines.face_reader import FaceReader, ReaderOptions
+from crossface.pipelines.inference.face_reader import FaceReader, ReaderOptions
 
 SPECTRA = pytest.mark.parametrize("spectrum", ["visible", "thermal"])
 

@@ -11,13 +11,13 @@ import pytest
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
-from crossface.data.alignment import CropConfig
-from crossface.data.duplicates import label_duplicates
+from crossface.data.checks.duplicates import label_duplicates
+from crossface.data.decoding.images import ImageError, decode_image
+from crossface.data.decoding.video import open_video
+from crossface.data.decoding.video_formats import is_video
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.image_sources import iter_crop_batches
-from crossface.data.images import ImageError, decode_image
-from crossface.data.intensity import Camera
-from crossface.data.video import open_video
-from crossface.data.video_formats import is_video
+from crossface.data.thermal.intensity import Camera
 
 PLANCK_R1, PLANCK_B, PLANCK_F, PLANCK_O, PLANCK_R2 = 16000, 1430, 1, -3000, 0.02
 PICTURE_SIZE = (256, 192)

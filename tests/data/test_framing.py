@@ -9,7 +9,9 @@ import pytest
 import crossface
 from crossface import CrossfaceError
 from crossface.data import Dataset
-from crossface.data.alignment import (
+from crossface.data.cache.crops import cache_crops
+from crossface.data.decoding.images import decode_image
+from crossface.data.faces.alignment import (
     NO_GEOMETRY,
     Alignment,
     CropConfig,
@@ -17,15 +19,13 @@ from crossface.data.alignment import (
     compute_square_transform,
     crop_face,
 )
-from crossface.data.crops import cache_crops
-from crossface.data.detection import convert_frame, find_faces
-from crossface.data.framing import correct_boxes, select_turn
-from crossface.data.images import decode_image
+from crossface.data.faces.detection import convert_frame, find_faces
+from crossface.data.faces.framing import correct_boxes, select_turn
 from crossface.data.loading import load_dataset
 from crossface.data.samples import BOX, BOX_TURN, LANDMARKS
-from crossface.data.synthetic import SyntheticSubject
-from crossface.data.synthetic_head import Hairstyle, render_head
-from crossface.pipelines.face_reader import FaceReader, ReaderOptions
+from crossface.data.synthetic.faces import SyntheticSubject
+from crossface.data.synthetic.heads import Hairstyle, render_head
+from crossface.pipelines.inference.face_reader import FaceReader, ReaderOptions
 from crossface.reporting.dataset_summary import write_samples
 
 STORED_RUN = Path(__file__).parents[1] / "stored" / "format_5"

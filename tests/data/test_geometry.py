@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from crossface import CrossfaceError
-from crossface.data.alignment import LANDMARK_TEMPLATE
+from crossface.data.faces.alignment import LANDMARK_TEMPLATE
 from crossface.data.image_sources import build_geometry
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS

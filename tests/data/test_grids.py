@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from crossface.data.grids import is_grid
+from crossface.data.decoding.grids import is_grid
+from crossface.data.decoding.images import ImageError, decode_image
+from crossface.data.decoding.video import open_video
+from crossface.data.decoding.video_formats import is_video
 from crossface.data.image_selection import ImageSelection, build_image_table
-from crossface.data.images import ImageError, decode_image
-from crossface.data.video import open_video
-from crossface.data.video_formats import is_video
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.head_pose import fit_yaws, project_landmarks
+from crossface.data.faces.alignment import CropConfig, crop_face
+from crossface.data.faces.head_pose import fit_yaws, project_landmarks
 
 
 def test_the_yaw_does_not_depend_on_position_scale_or_roll():

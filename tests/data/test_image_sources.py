@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from PIL import ExifTags, Image, ImageSequence
 
-from crossface.data.alignment import LANDMARK_TEMPLATE, CropConfig
+from crossface.data.faces.alignment import LANDMARK_TEMPLATE, CropConfig
 from crossface.data.image_sources import build_geometry, iter_crop_batches, list_images
-from crossface.data.intensity import DEFAULT_CAMERA
+from crossface.data.thermal.intensity import DEFAULT_CAMERA
 from crossface.errors import CrossfaceError
 
 CONFIG = CropConfig(size=64, margin=0, grey=False)

@@ -10,9 +10,9 @@ from matplotlib import colormaps
 from PIL import Image
 
 import crossface
-from crossface.data import images
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.intensity import Camera
+from crossface.data.decoding import images
+from crossface.data.faces.alignment import CropConfig, crop_face
+from crossface.data.thermal.intensity import Camera
 
 CROP = CropConfig(size=64, margin=0, grey=False)
 

@@ -5,7 +5,8 @@ from matplotlib import colormaps
 from PIL import Image
 
 from crossface import CrossfaceError
-from crossface.data import load_dataset, palettes
+from crossface.data import load_dataset
+from crossface.data.thermal import palettes
 
 
 def get_colors(name):

@@ -6,8 +6,8 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageOps
 
 from crossface import CrossfaceError
-from crossface.data import palettes
-from crossface.data.intensity import Camera, convert_to_intensity
+from crossface.data.thermal import palettes
+from crossface.data.thermal.intensity import Camera, convert_to_intensity
 
 BUILTIN_PALETTES = [
     pytest.param(palette.rgb, id=name) for name in palettes.NAMES for palette in palettes.get_candidate_palettes(name)

@@ -8,13 +8,14 @@ from PIL import Image, ImageOps
 
 import crossface
 from crossface.cli.messages import replace_config_keys
-from crossface.data import load_dataset, polarity
-from crossface.data.alignment import NO_GEOMETRY, CropConfig, crop_face
-from crossface.data.crops import cache_crops
-from crossface.data.image_errors import DoubtfulImageError
-from crossface.data.images import convert_array
-from crossface.data.intensity import Camera, normalize_intensity
-from crossface.data.synthetic import SyntheticSubject, render_face
+from crossface.data import load_dataset
+from crossface.data.cache.crops import cache_crops
+from crossface.data.decoding.image_errors import DoubtfulImageError
+from crossface.data.decoding.images import convert_array
+from crossface.data.faces.alignment import NO_GEOMETRY, CropConfig, crop_face
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
+from crossface.data.thermal import polarity
+from crossface.data.thermal.intensity import Camera, normalize_intensity
 
 CROP = CropConfig(size=64, margin=0.12, grey=True)
 

@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 from crossface import CrossfaceError
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.images import decode_image
-from crossface.data.intensity import Camera
+from crossface.data.decoding.images import decode_image
+from crossface.data.faces.alignment import CropConfig, crop_face
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import BOX
+from crossface.data.thermal.intensity import Camera
 
 SUBJECT_NAMES = ["007", "7", "1e3", "NA", "null", "Léa", "O'Neil", 'a "b"', "x,y;z|w", "=1+1", "李", "two words"]
 

@@ -9,12 +9,12 @@ from PIL import Image
 
 from crossface import CrossfaceError
 from crossface.data import load_dataset
-from crossface.data.alignment import LANDMARK_TEMPLATE, CropConfig
-from crossface.data.audit import audit_dataset
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.checks.audit import audit_dataset
+from crossface.data.checks.screening import drop_doubtful_rows
+from crossface.data.faces.alignment import LANDMARK_TEMPLATE, CropConfig
 from crossface.data.readers.demo import DemoConfig, write_demo
 from crossface.data.samples import BOX, BOX_TURN
-from crossface.data.screening import drop_doubtful_rows
 
 CROP = CropConfig(size=64, margin=0.12, grey=True, alignment="pose")
 

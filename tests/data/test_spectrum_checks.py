@@ -4,9 +4,9 @@ import pytest
 from matplotlib import colormaps
 
 from crossface import CrossfaceError
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.images import convert_array
-from crossface.data.intensity import Camera
+from crossface.data.decoding.images import convert_array
+from crossface.data.faces.alignment import CropConfig, crop_face
+from crossface.data.thermal.intensity import Camera
 
 CROP = CropConfig(size=64, margin=0, grey=False)
 FACE_MASK = cv2.ellipse(np.zeros((64, 64), np.uint8), (32, 33), (17, 24), 0, 0, 360, 1, -1).astype(bool)

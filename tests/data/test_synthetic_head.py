@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from crossface.data.geometry import normalize_geometry
-from crossface.data.synthetic import SyntheticSubject
-from crossface.data.synthetic_head import Hairstyle, render_head
+from crossface.data.faces.geometry import normalize_geometry
+from crossface.data.synthetic.faces import SyntheticSubject
+from crossface.data.synthetic.heads import Hairstyle, render_head
 
 
 def render_seeded_head(seed, yaw, *, change=0, has_hood=False, thermal=False):

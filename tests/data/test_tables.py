@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from crossface.data import tables
-from crossface.data.geometry import normalize_geometry
-from crossface.data.geometry_table import validate_geometry
-from crossface.data.images import ImageError
+from crossface.data.decoding.images import ImageError
+from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.problems import collect_problems
 from crossface.data.readers.locations import find_existing_paths
 from crossface.data.samples import BOX, GEOMETRY
+from crossface.data.tables import parsing as tables
+from crossface.data.tables.geometry_table import validate_geometry
 from crossface.errors import CrossfaceError
 
 COMMON_CELLS = ["a", "007", "NA", "1.50", "", "#x", "\\", " b\t", "\u00a0é"]

@@ -6,11 +6,11 @@ import pytest
 from PIL import ImageFilter
 
 import crossface
-from crossface.data.intensity import normalize_intensity
-from crossface.data.synthetic import SyntheticSubject
-from crossface.data.synthetic_head import HAIR_TRAITS, Hairstyle, render_head
-from crossface.data.tracking import iter_tracks
-from crossface.data.video import open_video
+from crossface.data.decoding.video import open_video
+from crossface.data.synthetic.faces import SyntheticSubject
+from crossface.data.synthetic.heads import HAIR_TRAITS, Hairstyle, render_head
+from crossface.data.thermal.intensity import normalize_intensity
+from crossface.data.tracking.video_tracks import iter_tracks
 
 
 @pytest.fixture

@@ -4,13 +4,15 @@ import pytest
 import tifffile
 
 from crossface import CrossfaceError
-from crossface.data import load_dataset, store, track_cache
-from crossface.data.alignment import CropConfig, crop_face
-from crossface.data.audit import audit_dataset
+from crossface.data import load_dataset
+from crossface.data.cache import store
+from crossface.data.cache.crops import cache_crops
+from crossface.data.checks.audit import audit_dataset
 from crossface.data.clips import encode_clips, find_distinct_clips
-from crossface.data.crops import cache_crops
+from crossface.data.decoding.video import open_video
+from crossface.data.faces.alignment import CropConfig, crop_face
 from crossface.data.problems import collect_problems
-from crossface.data.video import open_video
+from crossface.data.tracking import track_cache
 from crossface.reporting.dataset_summary import write_samples
 
 CROP = CropConfig(size=64, margin=0, grey=True)

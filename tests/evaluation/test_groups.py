@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from crossface.data.head_pose import project_landmarks
+from crossface.data.faces.head_pose import project_landmarks
 from crossface.data.samples import LANDMARKS, Dataset
 from crossface.errors import CrossfaceError
 from crossface.evaluation.groups import check_columns, select_group_columns

@@ -16,7 +16,7 @@ from torch import nn
 import crossface
 from crossface.data import hub
 from crossface.errors import CrossfaceError
-from crossface.networks.recognizer import RecognizerBackbone
+from crossface.networks.recognizers.recognizer import RecognizerBackbone
 from crossface.recognition.model_file import save_model
 from crossface.training import build_model
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from crossface import CrossfaceError
-from crossface.clustering.pseudo_labels import Labeling, PseudoLabeler
+from crossface.labeling.pseudo_labels import Labeling, PseudoLabeler
 from crossface.pipelines.collapse import reject_collapse
 from crossface.training.embedded_images import EmbeddedImages
 

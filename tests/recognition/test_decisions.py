@@ -17,8 +17,8 @@ import crossface
 from crossface import CrossfaceError, Templates
 from crossface.data.readers.demo import DemoConfig, write_demo
 from crossface.data.samples import LANDMARKS
-from crossface.data.synthetic import SyntheticSubject
-from crossface.data.synthetic_head import Hairstyle, render_head
+from crossface.data.synthetic.faces import SyntheticSubject
+from crossface.data.synthetic.heads import Hairstyle, render_head
 
 FAR = 0.05
 STORED = Path(__file__).parents[1] / "stored"

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import crossface
-from crossface.recognition.gallery_file import Entry, GalleryFile
+from crossface.recognition.gallery.gallery_file import Entry, GalleryFile
 
 # Adds batches of ten images, one subject per batch, and prints each batch's index once it is committed.
 WRITER_SCRIPT = """
 import sys, numpy
-from crossface.recognition.gallery_file import Entry, GalleryFile
+from crossface.recognition.gallery.gallery_file import Entry, GalleryFile
 store, name = GalleryFile(sys.argv[1]), sys.argv[2]
 print(flush=True), input()
 store.create("{}", bytes(2**21))
@@ -87,7 +87,7 @@ def test_removal_leaves_no_trace_and_reaches_an_open_gallery(gallery, templates)
 
 
 def test_an_unchanged_file_is_not_opened_again_and_a_changed_one_is(gallery, templates, monkeypatch):
-    monkeypatch.setattr("crossface.recognition.gallery_file.REVISION_LIFETIME", 3600)
+    monkeypatch.setattr("crossface.recognition.gallery.gallery_file.REVISION_LIFETIME", 3600)
     os.utime(gallery.store.file, (0, 0))
     ((first, second),) = gallery.search(templates[:1], "thermal", top=2)
     with monkeypatch.context() as patch:

@@ -3,8 +3,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from crossface.recognition.head import TemplateHead
-from crossface.recognition.head_fit import TemplateConfig, fit_head
+from crossface.recognition.heads.head import TemplateHead
+from crossface.recognition.heads.head_fit import TemplateConfig, fit_head
 
 SUBJECTS, SPECTRA = np.arange(40).repeat(8), np.tile(["visible", "thermal"], 160)
 

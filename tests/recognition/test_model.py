@@ -10,10 +10,10 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import crossface
-from crossface.data.crops import cache_crops
-from crossface.data.intensity import Camera
+from crossface.data.cache.crops import cache_crops
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import BOX, LANDMARKS
+from crossface.data.thermal.intensity import Camera
 from crossface.recognition.model_file import compute_checksum, save_model
 
 

@@ -8,13 +8,13 @@ import torch
 
 from crossface.defaults import resolve_section
 from crossface.errors import CrossfaceError
-from crossface.recognition.feature_maps import MapLayout
-from crossface.recognition.frontalization_fit import CellMeans
-from crossface.recognition.head_fit import TemplateConfig
-from crossface.recognition.probe_fit import assign_views, fit_turn_probe
-from crossface.recognition.region_head import RegionHead
-from crossface.recognition.region_head_fit import LabeledEmbeddings, fit_region_head, split_template_size
-from crossface.training.view_joining import join_views
+from crossface.labeling.view_joining import join_views
+from crossface.recognition.heads.feature_maps import MapLayout
+from crossface.recognition.heads.frontalization_fit import CellMeans
+from crossface.recognition.heads.head_fit import TemplateConfig
+from crossface.recognition.heads.probe_fit import assign_views, fit_turn_probe
+from crossface.recognition.heads.region_head import RegionHead
+from crossface.recognition.heads.region_head_fit import LabeledEmbeddings, fit_region_head, split_template_size
 
 SHAPE = (4, 6, 8)
 LAYOUT = MapLayout([SHAPE, SHAPE], level=True)

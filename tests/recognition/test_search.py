@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from crossface.recognition import search
+from crossface.recognition.gallery import search
 
 
 def rank_brute_force(templates, subjects, probe, top):

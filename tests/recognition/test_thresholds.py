@@ -4,7 +4,7 @@ import pytest
 
 from crossface import CrossfaceError
 from crossface.evaluation.pooling import pool_templates
-from crossface.recognition.calibration import fit_decisions, select_calibration_rows
+from crossface.recognition.decisions.calibration import fit_decisions, select_calibration_rows
 from crossface.recognition.model import Matcher
 from crossface.recognition.templates import Templates, build_facts
 from crossface.recognition.thresholds import compute_threshold

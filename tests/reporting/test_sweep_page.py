@@ -8,7 +8,8 @@ import pytest
 import crossface
 from crossface.evaluation.protocols import Comparison
 from crossface.evaluation.score_files import write_scores
-from crossface.reporting import sweep_page, variants
+from crossface.reporting import variants
+from crossface.reporting.pages import sweep_page
 from crossface.reporting.plots import Plot
 from crossface.reporting.variants import Run
 

@@ -5,8 +5,8 @@ import pytest
 from sklearn.base import clone
 from sklearn.preprocessing import normalize
 
-from crossface.data.alignment import CropConfig
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.readers.manifest import read_manifest
 from crossface.subspace import CSDN, PSIFT, Cascade, PairedCCA, RandomSubspaces
 from crossface.subspace.images import LazyImages

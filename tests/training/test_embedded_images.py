@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from crossface.clustering import points
-from crossface.recognition.feature_maps import MapLayout
+from crossface.recognition.heads.feature_maps import MapLayout
 from crossface.training.embedded_images import EmbeddedImages
 
 

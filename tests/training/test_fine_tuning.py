@@ -4,7 +4,7 @@ import torch
 
 import crossface
 from crossface.evaluation.metrics import Verification
-from crossface.recognition.head_fit import PreviousStatistics, TemplateConfig, fit_head
+from crossface.recognition.heads.head_fit import PreviousStatistics, TemplateConfig, fit_head
 
 CONFIG = TemplateConfig(mirror=False, level=False, centre=True, whitening=3, cohort=True)
 

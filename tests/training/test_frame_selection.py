@@ -11,10 +11,13 @@ import pytest
 
 import crossface
 from crossface.cli.main import main
-from crossface.data import Dataset, load_dataset, near_duplicates
+from crossface.data import Dataset, load_dataset
+from crossface.data.checks import near_duplicates
 from crossface.data.clips import encode_clips
-from crossface.data.head_pose import project_landmarks
+from crossface.data.faces.head_pose import project_landmarks
 from crossface.data.samples import LANDMARKS
+from crossface.labeling.frame_selection import SelectionConfig, select_frames
+from crossface.labeling.labels import restrict_labeler
 from crossface.recognition.training_data import find_training_rows
 from crossface.training import (
     CrossSpectralDataModule,
@@ -23,8 +26,6 @@ from crossface.training import (
     build_labeler,
     build_model,
 )
-from crossface.training.frame_selection import SelectionConfig, select_frames
-from crossface.training.labels import restrict_labeler
 
 COPY_COUNT = 6
 QUICK = ["selection.min_images=0", "selection.frames_per_group=4", "trainer.max_epochs=1"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from crossface.training.losses import ArcFaceLoss, CrossSpectralTripletLoss, SoftmaxLoss
+from crossface.training.losses.functions import ArcFaceLoss, CrossSpectralTripletLoss, SoftmaxLoss
 
 
 def sample_batch(seed):

@@ -5,8 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from crossface.training.losses import CosFaceLoss, SoftmaxLoss
-from crossface.training.memory_bank import BankConfig, MemoryBank
+from crossface.training.losses.functions import CosFaceLoss, SoftmaxLoss
+from crossface.training.losses.memory_bank import BankConfig, MemoryBank
 
 CONFIG = BankConfig(temperature=0.1, momentum=0.7, centre=False, enough=None)
 LABELS = torch.tensor([2, 0, 2, 3])

@@ -5,7 +5,7 @@ import torch
 
 import crossface
 from crossface import CrossfaceError
-from crossface.clustering.pseudo_labels import Labeling, PseudoLabeler
+from crossface.labeling.pseudo_labels import Labeling, PseudoLabeler
 from crossface.training import embeddings
 
 

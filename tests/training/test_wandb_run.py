@@ -16,9 +16,9 @@ from pathlib import Path
 import pytest
 import wandb
 
-from crossface.training import wandb_run
-from crossface.training.loggers import LoggerConfig, get_wandb_run, log_values, open_logger
-from crossface.training.wandb_history import find_transaction_logs, read_epoch_rows, read_records
+from crossface.training.loggers import wandb_run
+from crossface.training.loggers.factory import LoggerConfig, get_wandb_run, log_values, open_logger
+from crossface.training.loggers.wandb_history import find_transaction_logs, read_epoch_rows, read_records
 
 RUN_ID = "abc123"
 

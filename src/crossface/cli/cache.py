@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from crossface.data.cache import get_cache_directory, get_entry_sizes, remove_entry
+from crossface.data.cache.directory import get_cache_directory, get_entry_sizes, remove_entry
 
 
 def run_cache(options: Namespace) -> None:

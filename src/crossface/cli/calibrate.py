@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from crossface.cli.image_flags import build_reader_options, build_selection
-from crossface.pipelines.calibrate import calibrate_model
-from crossface.pipelines.face_reader import check_failure_count
+from crossface.pipelines.inference.calibrate import calibrate_model
+from crossface.pipelines.inference.face_reader import check_failure_count
 
 
 def run_calibrate(options: Namespace) -> None:

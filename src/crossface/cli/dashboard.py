@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from crossface.reporting.dashboard import save_dashboard
+from crossface.reporting.wandb.dashboard import save_dashboard
 
 
 def run_dashboard(options: Namespace) -> None:

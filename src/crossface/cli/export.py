@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from crossface.cli.image_flags import build_reader_options, build_selection
-from crossface.pipelines.export import export_network, export_templates
-from crossface.pipelines.face_reader import check_failure_count
+from crossface.pipelines.inference.export import export_network, export_templates
+from crossface.pipelines.inference.face_reader import check_failure_count
 from crossface.recognition.model_file import load_model
 from crossface.reporting.terminal import format_count
 

@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from crossface.recognition.gallery_file import GalleryFile
+from crossface.recognition.gallery.gallery_file import GalleryFile
 from crossface.reporting.terminal import format_count, print_table
 
 

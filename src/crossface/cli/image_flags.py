@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from crossface.cli.messages import replace_config_keys
 from crossface.data.image_selection import ImageSelection
-from crossface.pipelines.face_reader import ReaderOptions, log_image_error
+from crossface.pipelines.inference.face_reader import ReaderOptions, log_image_error
 
 
 def build_selection(options: Namespace) -> ImageSelection:

@@ -9,13 +9,13 @@ from typing import Any
 
 from crossface.cli.image_flags import build_reader_options, build_selection
 from crossface.cli.messages import replace_config_keys
-from crossface.data.cache import get_cache_directory
+from crossface.data.cache.directory import get_cache_directory
 from crossface.errors import format_examples
 from crossface.networks.graph_cache import use_graph_cache
-from crossface.pipelines.enroll import enroll_images
-from crossface.pipelines.face_reader import check_failure_count
-from crossface.pipelines.identify import ProbeResult, identify_images
-from crossface.pipelines.verify import verify_pair
+from crossface.pipelines.inference.enroll import enroll_images
+from crossface.pipelines.inference.face_reader import check_failure_count
+from crossface.pipelines.inference.identify import ProbeResult, identify_images
+from crossface.pipelines.inference.verify import verify_pair
 from crossface.recognition.gallery import Gallery
 from crossface.recognition.model_file import load_model
 from crossface.recognition.thresholds import Threshold

@@ -17,7 +17,7 @@ def run_score(options: Namespace) -> None:
     if metrics.get("failures", {}).get("scored_only", metrics)["auc"] < 0.5:  # `read_pairs` rejects a clear inversion
         log.warning("Impostors score better than genuine pairs. Check the labels, and --distance.")
     if options.out:
-        from crossface.reporting.score_page import write_score_page  # matplotlib is slow to import
+        from crossface.reporting.pages.score_page import write_score_page  # matplotlib is slow to import
 
         log.info("Report: %s", write_score_page(options.out, options.file.name, pairs, metrics))
     if options.json:

@@ -6,24 +6,24 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from crossface.clustering.pseudo_labels import ClusteringConfig
-from crossface.data.alignment import CropConfig
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.hub import HUB_SCHEME
 from crossface.data.loading import normalize_data_config
 from crossface.errors import CrossfaceError
 from crossface.evaluation.protocols import Pooling
 from crossface.evaluation.units import Unit
+from crossface.labeling.frame_selection import SelectionConfig
+from crossface.labeling.labels import Mode
+from crossface.labeling.pseudo_labels import ClusteringConfig
 from crossface.networks.regions import RegionsConfig
-from crossface.recognition.head_fit import TemplateConfig
+from crossface.recognition.heads.head_fit import TemplateConfig
 from crossface.reporting.config import ReportConfig
 from crossface.runtime.files import make_absolute
 from crossface.subspace.config import BaselineConfig, CascadeConfig, SubspaceConfig
 from crossface.training.augmentation import AugmentConfig
-from crossface.training.frame_selection import SelectionConfig
 from crossface.training.interpolation import RetainConfig
-from crossface.training.labels import Mode
-from crossface.training.loggers import LoggerConfig
-from crossface.training.memory_bank import BankConfig
+from crossface.training.loggers.factory import LoggerConfig
+from crossface.training.losses.memory_bank import BankConfig
 from crossface.training.optimization import OptimizerConfig
 from crossface.training.trainer import TrainerConfig
 from crossface.training.validation_metrics import ValidationMetric

@@ -9,8 +9,9 @@ from typing import Literal
 import pandas as pd
 
 from crossface.data.clips import FRAME
-from crossface.data.frames import are_whole_frames
-from crossface.data.grids import is_table
+from crossface.data.decoding.grids import is_table
+from crossface.data.decoding.video_formats import is_video
+from crossface.data.faces.frames import are_whole_frames
 from crossface.data.readers import tree
 from crossface.data.readers.manifest import read_rows
 from crossface.data.samples import GEOMETRY
@@ -23,7 +24,6 @@ from crossface.data.subject_naming import (
     name_by_directory,
     name_by_file,
 )
-from crossface.data.video_formats import is_video
 from crossface.errors import CrossfaceError, format_examples
 
 COLUMNS = ["file", "path", "spectrum", "subject", "named_by", "split", "detect", *GEOMETRY]

@@ -6,13 +6,13 @@ from typing import Any
 
 from crossface import plugins
 from crossface.data import readers  # noqa: F401  (registers the built-in readers)
-from crossface.data.frames import add_face_boxes, reject_whole_frames
-from crossface.data.framing import parse_box_turns
-from crossface.data.intensity import Camera
-from crossface.data.palette_selection import select_camera_palette
-from crossface.data.polarity_selection import select_camera_polarity
+from crossface.data.faces.frames import add_face_boxes, reject_whole_frames
+from crossface.data.faces.framing import parse_box_turns
 from crossface.data.samples import Dataset
-from crossface.data.video_rows import expand_videos
+from crossface.data.thermal.intensity import Camera
+from crossface.data.thermal.palette_selection import select_camera_palette
+from crossface.data.thermal.polarity_selection import select_camera_polarity
+from crossface.data.tracking.video_rows import expand_videos
 from crossface.defaults import read_defaults
 from crossface.runtime.files import make_absolute
 from crossface.validation import ConfigModel, wrap_validation_errors

@@ -13,9 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from crossface.data.clips import FRAME, check_clips
-from crossface.data.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.problems import report_error, report_warning
 from crossface.data.spectra import VISIBLE
+from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
 
 LANDMARKS = [f"{point}_{xy}" for point in ("left_eye", "right_eye", "nose", "left_mouth", "right_mouth") for xy in "xy"]
 BOX = ["box_x1", "box_y1", "box_x2", "box_y2"]

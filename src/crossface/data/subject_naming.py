@@ -10,7 +10,7 @@ from os.path import abspath, commonpath
 from pathlib import Path
 
 from crossface.data.spectra import SPECTRA
-from crossface.data.text import compute_subject_key
+from crossface.data.tables.text import compute_subject_key
 
 # The words of a file stem that describe the image and not its subject: counters, hashes, camera prefixes and views.
 GENERIC_WORD_PATTERN = re.compile(

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crossface.data import tables
 from crossface.data.problems import MAX_EXAMPLE_COUNT, collect_problems
 from crossface.data.samples import Rows
+from crossface.data.tables import parsing as tables
 from crossface.errors import CrossfaceError, format_examples
 from crossface.evaluation.failures import FailureCount, summarize_failures
 from crossface.evaluation.metrics import Identification, Mask, Scores, Verification, summarize_metrics

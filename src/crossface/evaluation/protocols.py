@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from crossface.data.crops import Crops
+from crossface.data.cache.crops import Crops
 from crossface.data.samples import Dataset, Protocol, Rows, append_rows, create_empty_side
 from crossface.errors import CrossfaceError, format_examples
 from crossface.evaluation.failures import FailureCount, summarize_failures

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from crossface.data.head_pose import estimate_yaws
+from crossface.data.faces.head_pose import estimate_yaws
 
 MIN_TURNED_YAW = 20  # degrees
 

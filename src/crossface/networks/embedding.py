@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from crossface import plugins
 from crossface.errors import CrossfaceError
-from crossface.networks.recognizer import RecognizerBackbone
+from crossface.networks.recognizers.recognizer import RecognizerBackbone
 from crossface.networks.regions import MAX_INNER_SPAN, Window
 from crossface.validation import ConfigModel
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from crossface.config.job_spec import JobSpec
 from crossface.data import Dataset, load_dataset
-from crossface.data.alignment import CropConfig
-from crossface.data.audit import audit_dataset
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.checks.audit import audit_dataset
+from crossface.data.checks.screening import drop_doubtful_rows
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.problems import Problems, collect_problems
-from crossface.data.screening import drop_doubtful_rows
 from crossface.errors import CrossfaceError
 from crossface.plugins import import_plugins
 from crossface.reporting.contact_sheet import write_contact_sheet

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossface.clustering.granularity import MAX_SPLIT_COUNT
-from crossface.clustering.pseudo_labels import MIN_IDENTITY_COUNT
 from crossface.errors import CrossfaceError
+from crossface.labeling.granularity import MAX_SPLIT_COUNT
+from crossface.labeling.pseudo_labels import MIN_IDENTITY_COUNT
 
 MIN_VALIDATION_SUBJECT_COUNT = 5  # with fewer, one subject decides the TAR
 # The fractions of an earlier validation TAR below which the final one is a collapse. The best of several epochs is

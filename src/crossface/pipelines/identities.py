@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from crossface.clustering.groups import sample_members
-from crossface.clustering.review import IdentityReview, compute_pose_separation
 from crossface.data import Dataset
-from crossface.data.head_pose import estimate_yaws
+from crossface.data.faces.head_pose import estimate_yaws
 from crossface.data.samples import Rows
 from crossface.data.spectra import VISIBLE
 from crossface.evaluation.score_files import write_table
+from crossface.labeling.review import IdentityReview, compute_pose_separation
 from crossface.runs.directory import IDENTITIES_FILE
 
 SHOWN_IDENTITY_COUNT, SHOWN_FRAME_COUNT = 12, 5  # frames of each of the visible and the infrared side

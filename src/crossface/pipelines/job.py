@@ -13,11 +13,11 @@ from crossface.config.job_spec import JobSpec
 from crossface.config.schema import RunConfig, validate_config
 from crossface.config.unused import SUBSPACE_GROUPS, reject_unused_overrides
 from crossface.data import Dataset, Protocol, load_dataset
-from crossface.data.alignment import CropConfig
-from crossface.data.audit import audit_dataset
-from crossface.data.crops import Crops, cache_crops
+from crossface.data.cache.crops import Crops, cache_crops
+from crossface.data.checks.audit import audit_dataset
+from crossface.data.checks.screening import drop_doubtful_rows
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.samples import Rows
-from crossface.data.screening import drop_doubtful_rows
 from crossface.errors import CrossfaceError
 from crossface.evaluation.groups import check_columns
 from crossface.evaluation.protocols import Comparison, get_protocol_rows, select_primary_protocol
@@ -29,11 +29,11 @@ from crossface.plugins import import_plugins
 from crossface.recognition.model import Model
 from crossface.recognition.scorer import Scorer
 from crossface.recognition.subspace_model import METHODS
-from crossface.reporting.run_page import RunPage
+from crossface.reporting.pages.run_page import RunPage
 from crossface.runs.directory import LEFT_OUT_FILE, is_finished, read_config, write_config
 from crossface.runs.provenance import describe_software
 from crossface.runs.recorder import ResultRecorder, record_run
-from crossface.training.loggers import Logger, open_logger
+from crossface.training.loggers.factory import Logger, open_logger
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@ from crossface.config.instantiation import get_optimizer_class, instantiate_call
 from crossface.config.job_spec import JobSpec
 from crossface.config.schema import BUILT_IN, RunConfig, validate_config
 from crossface.data import load_dataset
-from crossface.data.alignment import CropConfig
-from crossface.data.crops import Crops, cache_crops
+from crossface.data.cache.crops import Crops, cache_crops
+from crossface.data.faces.alignment import CropConfig
 from crossface.errors import CrossfaceError
+from crossface.labeling.frame_selection import FrameSelection, log_selection, select_frames
+from crossface.labeling.labels import Labeler
 from crossface.pipelines.identities import summarize_identities, write_identities
 from crossface.pipelines.job import Job, screen_dataset
 from crossface.pipelines.weights import load_weights
@@ -40,8 +42,6 @@ from crossface.training.callbacks.history import HistoryCallback
 from crossface.training.callbacks.identity_review import IdentityReviewCallback
 from crossface.training.callbacks.label_file import LabelFileCallback
 from crossface.training.callbacks.progress import ProgressCallback
-from crossface.training.frame_selection import FrameSelection, log_selection, select_frames
-from crossface.training.labels import Labeler
 from crossface.training.processes import start_workers
 from crossface.training.trainer import TrainerConfig, build_trainer, is_worker_process, run_fit
 

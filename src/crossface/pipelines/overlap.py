@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from crossface.data import Dataset
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
 from crossface.data.samples import Rows
 from crossface.errors import CrossfaceError, format_examples
 from crossface.recognition.model import Model

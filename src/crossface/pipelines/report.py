@@ -19,8 +19,8 @@ from crossface.recognition.model import Model
 from crossface.recognition.model_file import load_model
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.config import ReportConfig
-from crossface.reporting.run_page import RunPage
-from crossface.reporting.sweep_page import write_sweep_page
+from crossface.reporting.pages.run_page import RunPage
+from crossface.reporting.pages.sweep_page import write_sweep_page
 from crossface.reporting.variants import Run
 from crossface.runs.directory import (
     CONFIG_FILE,

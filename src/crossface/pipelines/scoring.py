@@ -9,14 +9,14 @@ from crossface.evaluation.shared_threshold import SharedRateCollector
 from crossface.pipelines.job import Job
 from crossface.pipelines.report import describe_run
 from crossface.pipelines.result import RunResult
-from crossface.recognition.calibration import select_calibration_rows
+from crossface.recognition.decisions.calibration import select_calibration_rows
 from crossface.recognition.fusion import Fusion
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.diagnostics import list_diagnostics
-from crossface.reporting.run_page import RunPage
+from crossface.reporting.pages.run_page import RunPage
 from crossface.reporting.shared_rates import summarize_worst_groups
 from crossface.runs.directory import SCORES_DIRECTORY, VALIDATION_SCORES_DIRECTORY
-from crossface.training.loggers import get_wandb_run, log_values
+from crossface.training.loggers.factory import get_wandb_run, log_values
 
 
 def calibrate_thresholds(job: Job, scorer: Scorer) -> None:
@@ -78,7 +78,7 @@ def _log_results(job: Job, primary_name: str | None, rocs: dict[str, Any], repor
         }
     log_values(job.logger, {results["split"]: protocols, "shared_threshold": shared_rates, "result": summary})
     if (run := get_wandb_run(job.logger)) is not None:
-        from crossface.reporting import wandb_charts  # wandb is slow to import
+        from crossface.reporting.wandb import charts as wandb_charts  # wandb is slow to import
 
         if protocols:
             wandb_charts.log_charts(run, protocols, rocs)

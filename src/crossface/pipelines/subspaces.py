@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from crossface.clustering.dbscan import NOISE
-from crossface.clustering.label_statistics import compute_label_statistics
-from crossface.clustering.pseudo_labels import MIN_IDENTITY_COUNT, Labeling
-from crossface.data.crops import Crops, cache_crops
-from crossface.data.head_pose import estimate_yaws
+from crossface.data.cache.crops import Crops, cache_crops
+from crossface.data.faces.head_pose import estimate_yaws
 from crossface.data.samples import Rows
 from crossface.data.spectra import is_cross_spectral
 from crossface.errors import CrossfaceError
+from crossface.labeling.label_statistics import compute_label_statistics
+from crossface.labeling.labels import SubjectLabeler, build_labeler, encode_training_subjects, write_labels
+from crossface.labeling.pseudo_labels import MIN_IDENTITY_COUNT, Labeling
 from crossface.pipelines.job import Job
-from crossface.recognition.feature_maps import MapLayout
+from crossface.recognition.heads.feature_maps import MapLayout
 from crossface.recognition.network_model import NetworkModel
 from crossface.recognition.subspace_model import SubspaceModel
 from crossface.recognition.training_data import record_training_data
@@ -25,8 +26,7 @@ from crossface.runtime.progress import create_progress_bar
 from crossface.subspace.images import LazyImages
 from crossface.training.embedded_images import EmbeddedImages
 from crossface.training.embeddings import embed_images
-from crossface.training.labels import SubjectLabeler, build_labeler, encode_training_subjects, write_labels
-from crossface.training.loggers import log_values
+from crossface.training.loggers.factory import log_values
 
 log = logging.getLogger(__name__)
 

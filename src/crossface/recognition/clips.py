@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from crossface.data.alignment import NO_GEOMETRY, Floats, crop_face
-from crossface.data.dominance import Prominence
-from crossface.data.images import ImageError
-from crossface.data.intensity import Camera
+from crossface.data.decoding.images import ImageError
+from crossface.data.decoding.video import open_video
+from crossface.data.faces.alignment import NO_GEOMETRY, Floats, crop_face
+from crossface.data.faces.dominance import Prominence
 from crossface.data.samples import LANDMARKS
-from crossface.data.tracking import SAMPLE_INTERVAL, iter_tracks
-from crossface.data.tracks import Track
-from crossface.data.video import open_video
+from crossface.data.thermal.intensity import Camera
+from crossface.data.tracking.tracks import Track
+from crossface.data.tracking.video_tracks import SAMPLE_INTERVAL, iter_tracks
 from crossface.evaluation.pooling import pool_templates
 from crossface.recognition.subject_changes import split_by_subject
 from crossface.recognition.templates import Templates

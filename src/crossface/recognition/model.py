@@ -13,9 +13,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from crossface.data.alignment import CropConfig, Floats
-from crossface.data.detection import get_detector_weights
-from crossface.data.frames import are_whole_frames
+from crossface.data.decoding.images import add_error_context
+from crossface.data.faces.alignment import CropConfig, Floats
+from crossface.data.faces.detection import get_detector_weights
+from crossface.data.faces.frames import are_whole_frames
 from crossface.data.image_sources import (
     DecodeOptions,
     ImageSources,
@@ -24,15 +25,14 @@ from crossface.data.image_sources import (
     iter_crop_batches,
     list_images,
 )
-from crossface.data.images import add_error_context
-from crossface.data.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
+from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
 from crossface.errors import CrossfaceError
 from crossface.recognition.arguments import check_finite, convert_templates, materialize_options
-from crossface.recognition.camera_features import compute_camera_features
 from crossface.recognition.clips import iter_clips
-from crossface.recognition.cohort_profile import CohortProfile
-from crossface.recognition.decisions import Kind, Verification, compute_pair_thresholds, describe_templates
+from crossface.recognition.decisions.camera_features import compute_camera_features
+from crossface.recognition.decisions.cohort_profile import CohortProfile
+from crossface.recognition.decisions.policy import Kind, Verification, compute_pair_thresholds, describe_templates
 from crossface.recognition.templates import Templates, Vectors, build_facts
 from crossface.recognition.thresholds import (
     FAR,

@@ -13,10 +13,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from crossface.data.alignment import CropConfig
-from crossface.data.intensity import Camera
+from crossface.data.faces.alignment import CropConfig
+from crossface.data.thermal.intensity import Camera
 from crossface.errors import CrossfaceError, check_format_version
-from crossface.recognition.cohort_profile import CohortProfile
+from crossface.recognition.decisions.cohort_profile import CohortProfile
 from crossface.recognition.model import Model
 from crossface.recognition.thresholds import ImpostorDistribution
 from crossface.recognition.training_data import TrainingRecord

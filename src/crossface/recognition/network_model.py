@@ -9,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from crossface.data.alignment import CropConfig
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.spectra import VISIBLE
 from crossface.errors import CrossfaceError
 from crossface.networks.embedding import EmbeddingNetwork, convert_crops
-from crossface.recognition.head import TemplateHead, pop_tensors
+from crossface.recognition.heads.head import TemplateHead, pop_tensors
+from crossface.recognition.heads.region_head import CATEGORY_COUNT, Head, RegionHead
 from crossface.recognition.model import Model
-from crossface.recognition.region_head import CATEGORY_COUNT, Head, RegionHead
 from crossface.recognition.templates import Vectors
 
 HEAD_PREFIX, VISIBLE_PREFIX = "head.", "visible."

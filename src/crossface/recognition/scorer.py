@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from crossface.data import Dataset, Protocol
-from crossface.data.alignment import CropConfig
-from crossface.data.crops import Crops, cache_crops
+from crossface.data.cache.crops import Crops, cache_crops
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.samples import Rows
 from crossface.evaluation.protocols import (
     Comparison,
@@ -19,7 +19,7 @@ from crossface.evaluation.protocols import (
     split_batches,
 )
 from crossface.evaluation.units import Unit
-from crossface.recognition.calibration import MAX_CROP_COUNT, calibrate_decisions
+from crossface.recognition.decisions.calibration import MAX_CROP_COUNT, calibrate_decisions
 from crossface.recognition.fusion import Fusion
 from crossface.recognition.model import Model, compute_scores
 from crossface.recognition.templates import Templates, build_facts

@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from crossface.recognition.cohort_profile import compute_lengths
+from crossface.recognition.decisions.cohort_profile import compute_lengths
 
 MIN_SEGMENT_LENGTH = 2  # frames
 MAX_STRANGER_COSINE = 0.14  # the mean between two subjects' frames; the mean within them must be higher

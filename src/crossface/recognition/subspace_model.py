@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from crossface.data.alignment import CropConfig
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.spectra import VISIBLE
 from crossface.recognition.model import Model
 from crossface.recognition.templates import Vectors

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from crossface.errors import CrossfaceError
-from crossface.recognition.novelty import CameraProfile
-from crossface.recognition.traits import MarginScales
+from crossface.recognition.decisions.novelty import CameraProfile
+from crossface.recognition.decisions.traits import MarginScales
 from crossface.validation import ConfigModel
 
 FAR = 0.01

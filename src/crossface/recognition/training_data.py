@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import ConfigDict
 
-from crossface.data.crops import Crops
+from crossface.data.cache.crops import Crops
 from crossface.data.samples import Dataset, Rows
 from crossface.validation import ConfigModel
 

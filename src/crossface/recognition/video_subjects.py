@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from crossface.data.dominance import Prominence, find_dominant_face
-from crossface.data.frame_sampling import MAX_FRAME_COUNT
-from crossface.data.images import ImageError
+from crossface.data.decoding.images import ImageError
+from crossface.data.faces.dominance import Prominence, find_dominant_face
 from crossface.data.spectra import VISIBLE
+from crossface.data.tracking.frame_sampling import MAX_FRAME_COUNT
 from crossface.evaluation.pooling import pool_templates
 from crossface.recognition.clips import Clip, TimeSpan
 from crossface.recognition.thresholds import ImpostorDistribution

@@ -2,7 +2,7 @@
 
 from pydantic import field_validator
 
-from crossface.data.tables import normalize_column_name
+from crossface.data.tables.parsing import normalize_column_name
 from crossface.validation import ConfigModel
 
 

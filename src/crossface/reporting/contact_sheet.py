@@ -8,7 +8,7 @@ import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
 from crossface.data import Dataset
-from crossface.data.crops import Crops
+from crossface.data.cache.crops import Crops
 from crossface.runtime.files import write_atomically
 
 SHEET_WIDTH, GAP, LINE_HEIGHT = 1400, 4, 16

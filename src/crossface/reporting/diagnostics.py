@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from crossface.evaluation.protocols import select_primary_protocol
-from crossface.reporting.page import Section
+from crossface.reporting.pages.page import Section
 from crossface.reporting.plots import Lines, draw_lines, render_plot
 from crossface.reporting.shared_rates import list_threshold_diagnostics
 from crossface.reporting.tables import Row, Table

@@ -14,11 +14,11 @@ from PIL import Image
 
 from crossface.evaluation.protocols import Comparison
 from crossface.networks.embedding import convert_crops
+from crossface.recognition.heads.region_head import RegionHead
 from crossface.recognition.network_model import NetworkModel
-from crossface.recognition.region_head import RegionHead
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.curves import GENUINE_COLOR, IMPOSTOR_COLOR
-from crossface.reporting.page import Section
+from crossface.reporting.pages.page import Section
 from crossface.reporting.plots import render_plot
 from crossface.reporting.tables import Row, Table
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from crossface.evaluation.shared_threshold import Rates
-from crossface.reporting.page import Section
+from crossface.reporting.pages.page import Section
 from crossface.reporting.plots import render_plot
 from crossface.reporting.shared_rates import build_rate_cells, describe_threshold
 from crossface.reporting.tables import Rate, Row, Table

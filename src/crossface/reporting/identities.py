@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.faces import Pixels, draw_tiles
-from crossface.reporting.page import Section
+from crossface.reporting.pages.page import Section
 from crossface.reporting.plots import render_plot
 
 IDENTITIES = "doubtful_identities"

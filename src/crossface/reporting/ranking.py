@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from crossface.errors import format_examples
 from crossface.reporting.failure_rates import FAILURE_NOTE
-from crossface.reporting.page import Section
+from crossface.reporting.pages.page import Section
 from crossface.reporting.tables import Row, Table
 from crossface.reporting.variants import Variant, has_failures, select_main_rate
 

@@ -16,7 +16,7 @@ from crossface.evaluation.protocols import select_primary_protocol
 from crossface.evaluation.score_files import read_scores
 from crossface.reporting.curves import ProtocolScores, build_curve_plots
 from crossface.reporting.failure_rates import FAILURE_NOTE
-from crossface.reporting.page import Section
+from crossface.reporting.pages.page import Section
 from crossface.reporting.tables import Rate, Row, Table, build_interval_cells
 
 MAIN_RATES = ("TAR at 1% FAR", "TAR at 5% FAR", "AUC")  # in order of preference

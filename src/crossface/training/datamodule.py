@@ -8,22 +8,22 @@ import torch
 from lightning.pytorch import LightningDataModule, Trainer
 from torch import Tensor
 
-from crossface.data.crops import Crops, cache_crops
-from crossface.data.head_pose import estimate_yaws
+from crossface.data.cache.crops import Crops, cache_crops
+from crossface.data.faces.head_pose import estimate_yaws
 from crossface.data.samples import Dataset, Rows
 from crossface.data.spectra import VISIBLE
 from crossface.defaults import Section, resolve_section
 from crossface.errors import CrossfaceError
 from crossface.evaluation.protocols import Pooling, get_protocol_rows
 from crossface.evaluation.units import Unit
+from crossface.labeling.frame_selection import FrameSelection, SelectionConfig, log_selection, select_frames
+from crossface.labeling.labels import Labeler
 from crossface.recognition.model import Model
 from crossface.recognition.scorer import Scorer
 from crossface.recognition.training_data import TrainingRecord, record_training_data
 from crossface.runtime.prefetch import PrefetchLoader
 from crossface.training.callbacks.pseudo_labels import PseudoLabelCallback
 from crossface.training.distributed import DistributedContext
-from crossface.training.frame_selection import FrameSelection, SelectionConfig, log_selection, select_frames
-from crossface.training.labels import Labeler
 from crossface.training.optimization import OptimizerConfig
 from crossface.training.sampling import BalancedSampler, Sampler
 

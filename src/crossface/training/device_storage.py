@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from crossface.clustering.points import DevicePoints, Indices, Points, unwrap_device_points
-from crossface.data.crops import Crops
+from crossface.data.cache.crops import Crops
 from crossface.data.samples import Rows
-from crossface.recognition.frontalization_fit import CellMeans
+from crossface.recognition.heads.frontalization_fit import CellMeans
 from crossface.runtime import hardware
 from crossface.training.embedded_images import EmbeddedImages
 

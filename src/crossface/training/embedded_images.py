@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from crossface.clustering.clusters import compute_label_means
 from crossface.clustering.points import CenteredPoints, Indices, Points, View, materialize_if_small
-from crossface.clustering.pseudo_labels import Labeling
-from crossface.recognition.feature_maps import LinearProbe, MapLayout
-from crossface.recognition.frontalization_fit import CellMeans
-from crossface.recognition.probe_fit import assign_views, fit_turn_probe
-from crossface.training.labels import Labeler
-from crossface.training.view_joining import relabel_images
+from crossface.labeling.labels import Labeler
+from crossface.labeling.pseudo_labels import Labeling
+from crossface.labeling.view_joining import relabel_images
+from crossface.recognition.heads.feature_maps import LinearProbe, MapLayout
+from crossface.recognition.heads.frontalization_fit import CellMeans
+from crossface.recognition.heads.probe_fit import assign_views, fit_turn_probe
 
 ALL_MAPS_COSINE_SCALE = 0.7  # finer maps vary more between a subject's images
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from crossface.clustering.points import DevicePoints, Indices, Points, View
-from crossface.data import cache
-from crossface.data.crops import Crops
+from crossface.data.cache import directory as cache
+from crossface.data.cache.crops import Crops
 from crossface.data.samples import Rows
 from crossface.data.spectra import THERMAL, VISIBLE
 from crossface.errors import CrossfaceError

@@ -15,12 +15,12 @@ from crossface.data.spectra import THERMAL, VISIBLE
 from crossface.defaults import resolve_section
 from crossface.errors import CrossfaceError
 from crossface.networks.embedding import EmbeddingNetwork
+from crossface.recognition.heads.region_head import Head
 from crossface.recognition.network_model import NetworkModel
-from crossface.recognition.region_head import Head
 from crossface.training.datamodule import Batch
 from crossface.training.embedded_images import EmbeddedImages
 from crossface.training.interpolation import RetainConfig
-from crossface.training.memory_bank import BankConfig, BankState
+from crossface.training.losses.memory_bank import BankConfig, BankState
 from crossface.training.module import CrossSpectralModule
 
 NO_FITTED_STEPS = {"level": False, "centre": False, "cca": False, "views": False}

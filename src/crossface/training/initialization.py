@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from crossface.data.alignment import CropConfig
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.hub import resolve_hub_uri
 from crossface.defaults import Section, read_defaults, resolve_section
 from crossface.networks import ComponentSpec, EmbeddingNetwork, NetworkSpec

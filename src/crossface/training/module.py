@@ -19,10 +19,10 @@ from crossface.defaults import DEFAULT_RECIPE, Section, read_defaults, resolve_s
 from crossface.errors import CrossfaceError
 from crossface.networks.embedding import EmbeddingNetwork, convert_crops
 from crossface.plugins import create_from_config
-from crossface.recognition.feature_maps import MapLayout
-from crossface.recognition.head_fit import TemplateConfig
+from crossface.recognition.heads.feature_maps import MapLayout
+from crossface.recognition.heads.head_fit import TemplateConfig
+from crossface.recognition.heads.region_head import Head
 from crossface.recognition.network_model import NetworkModel
-from crossface.recognition.region_head import Head
 from crossface.recognition.training_data import TrainingRecord
 from crossface.training.augmentation import Augmentation, AugmentConfig, augment_images, sample_parameters
 from crossface.training.callbacks.pseudo_labels import PseudoLabelCallback
@@ -34,8 +34,9 @@ from crossface.training.embeddings import embed_images
 from crossface.training.graphed_network import GraphedNetwork, can_capture
 from crossface.training.initialization import build_model
 from crossface.training.interpolation import RetainConfig, WeightInterpolation
-from crossface.training.losses import Loss
-from crossface.training.memory_bank import BankConfig, BankState, MemoryBank
+from crossface.training.losses.functions import Loss
+from crossface.training.losses.memory_bank import BankConfig, BankState, MemoryBank
+from crossface.training.losses.region_bank import RegionBank
 from crossface.training.occluders import cover_surroundings
 from crossface.training.optimization import (
     OptimizerConfig,
@@ -44,7 +45,6 @@ from crossface.training.optimization import (
     compute_cosine_learning_rate,
     group_parameters,
 )
-from crossface.training.region_bank import RegionBank
 from crossface.training.template import TemplateFitter, TemplateSize
 from crossface.training.validation_metrics import flatten_validation_metrics
 
@@ -59,7 +59,7 @@ class CrossSpectralModule(LightningModule):
 
     Args:
         model: The model to start from, from `build_model` or `crossface.load`. Training changes its network.
-        loss: As `crossface.training.losses` describes it.
+        loss: As `crossface.training.losses.functions` describes it.
         bank: `bank.*` keys.
         optimizer: `optimizer.*` keys.
         optimizer_class: Replaces the class that `optimizer.name` selects.

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from crossface.clustering.points import Indices
 from crossface.data.spectra import VISIBLE
-from crossface.recognition.frontalization_fit import MAX_COMPONENT_COUNT
-from crossface.recognition.head import TemplateHead
-from crossface.recognition.head_fit import PreviousStatistics, TemplateConfig, fit_head
+from crossface.recognition.heads.frontalization_fit import MAX_COMPONENT_COUNT
+from crossface.recognition.heads.head import TemplateHead
+from crossface.recognition.heads.head_fit import PreviousStatistics, TemplateConfig, fit_head
+from crossface.recognition.heads.region_head import Head, RegionHead
+from crossface.recognition.heads.region_head_fit import LabeledEmbeddings, fit_region_head, split_template_size
 from crossface.recognition.network_model import NetworkModel
-from crossface.recognition.region_head import Head, RegionHead
-from crossface.recognition.region_head_fit import LabeledEmbeddings, fit_region_head, split_template_size
 from crossface.training.embedded_images import EmbeddedImages
 
 log = logging.getLogger(__name__)

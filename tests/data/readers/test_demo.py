@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from crossface import CrossfaceError
-from crossface.data.alignment import CropConfig
-from crossface.data.crops import cache_crops
+from crossface.data.cache.crops import cache_crops
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.loading import load_dataset
 from crossface.data.readers.demo import DemoConfig, write_demo
 from crossface.data.readers.manifest import read_manifest

@@ -10,9 +10,10 @@ import pytest
 from PIL import Image
 
 from crossface import CrossfaceError
-from crossface.data import cache, palettes
+from crossface.data.cache import directory as cache
 from crossface.data.readers.sftl54 import read_sftl54
 from crossface.data.samples import BOX, LANDMARKS
+from crossface.data.thermal import palettes
 
 SPLITS = {"train": range(1, 7), "val": [101, 102], "test": [111, 112, 113]}
 NOSTRIL_OFFSET = np.array([-1, 3])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from crossface.data import cache
+from crossface.data.cache import directory as cache
 from crossface.data.readers.tree import is_ignored_name
 from crossface.errors import CrossfaceError
 from crossface.runtime.files import get_file_signature

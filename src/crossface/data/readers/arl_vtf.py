@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt, validate_call
 
-from crossface.data import tables
-from crossface.data.geometry import normalize_geometry
-from crossface.data.geometry_table import validate_geometry
-from crossface.data.images import ImageError
+from crossface.data.decoding.images import ImageError
+from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.problems import report_warning
-from crossface.data.readers.geometry_columns import MAX_COORDINATE
 from crossface.data.readers.locations import find_existing_paths
 from crossface.data.readers.published import compare_counts
 from crossface.data.readers.recordings import build_clip_ids
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Dataset, Protocol
 from crossface.data.spectra import VISIBLE
-from crossface.data.text import map_to_categories
+from crossface.data.tables import parsing as tables
+from crossface.data.tables.geometry_columns import MAX_COORDINATE
+from crossface.data.tables.geometry_table import validate_geometry
+from crossface.data.tables.text import map_to_categories
 from crossface.errors import CrossfaceError, format_examples
 from crossface.plugins import register
 

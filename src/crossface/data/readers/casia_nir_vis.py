@@ -6,12 +6,12 @@ from typing import Literal
 import pandas as pd
 from pydantic import validate_call
 
-from crossface.data import tables
 from crossface.data.problems import report_error, report_warning
 from crossface.data.readers import tree
 from crossface.data.readers.published import compare_counts, count_samples
 from crossface.data.samples import Dataset
 from crossface.data.spectra import NIR, VISIBLE
+from crossface.data.tables import parsing as tables
 from crossface.errors import CrossfaceError
 from crossface.plugins import register
 

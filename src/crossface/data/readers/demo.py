@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
-from crossface.data import cache
+from crossface.data.cache import directory as cache
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import LANDMARKS, Dataset
 from crossface.data.spectra import THERMAL, VISIBLE
-from crossface.data.synthetic import SyntheticSubject, render_face
-from crossface.data.synthetic_head import Hairstyle, render_head
+from crossface.data.synthetic.faces import SyntheticSubject, render_face
+from crossface.data.synthetic.heads import Hairstyle, render_head
 from crossface.plugins import register
 from crossface.runtime.files import write_atomically
 from crossface.runtime.progress import create_progress_bar

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crossface.data import tables
 from crossface.data.clips import FRAME
-from crossface.data.geometry_table import validate_geometry
 from crossface.data.problems import report_warning
-from crossface.data.readers.columns import rename_label_columns
-from crossface.data.readers.geometry_columns import parse_geometry_columns
 from crossface.data.readers.locations import resolve_paths
 from crossface.data.samples import COLUMN_DEFAULTS, GEOMETRY, Dataset, Protocol
 from crossface.data.spectra import SPECTRA
-from crossface.data.text import map_to_categories, normalize_cells, normalize_subjects, normalize_text
+from crossface.data.tables import parsing as tables
+from crossface.data.tables.columns import rename_label_columns
+from crossface.data.tables.geometry_columns import parse_geometry_columns
+from crossface.data.tables.geometry_table import validate_geometry
+from crossface.data.tables.text import map_to_categories, normalize_cells, normalize_subjects, normalize_text
 from crossface.errors import CrossfaceError
 from crossface.plugins import register
 

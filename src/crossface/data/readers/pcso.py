@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, validate_call
 from crossface.data.readers.manifest import build_dataset, read_rows
 from crossface.data.readers.published import compare_counts, count_samples
 from crossface.data.samples import Dataset
-from crossface.data.tables import report_invalid_cells
+from crossface.data.tables.parsing import report_invalid_cells
 from crossface.errors import CrossfaceError
 from crossface.plugins import register
 

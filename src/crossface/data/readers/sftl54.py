@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from pydantic import validate_call
 
-from crossface.data import hub, tables
+from crossface.data import hub
 from crossface.data.problems import report_error, report_warning
 from crossface.data.readers import archives, tree
 from crossface.data.readers.published import compare_counts, count_samples
 from crossface.data.readers.recordings import build_clip_ids
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Dataset, Protocol
 from crossface.data.spectra import THERMAL, VISIBLE
+from crossface.data.tables import parsing as tables
 from crossface.errors import CrossfaceError
 from crossface.plugins import register
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from crossface.data.grids import GRID_SUFFIXES, is_grid, is_table
-from crossface.data.image_formats import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES
+from crossface.data.decoding.grids import GRID_SUFFIXES, is_grid, is_table
+from crossface.data.decoding.image_formats import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES
+from crossface.data.decoding.video_formats import VIDEO_SUFFIXES
 from crossface.data.problems import report_error, report_warning
-from crossface.data.video_formats import VIDEO_SUFFIXES
 from crossface.errors import CrossfaceError, format_examples
 
 ARCHIVE_SUFFIXES = (".zip", ".rar", ".7z", ".tar", ".gz", ".tgz")

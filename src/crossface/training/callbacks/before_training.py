@@ -6,7 +6,7 @@ from typing import Any, cast
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from crossface.recognition.model import Model
-from crossface.training.loggers import log_values
+from crossface.training.loggers.factory import log_values
 from crossface.training.module import CrossSpectralModule
 
 

@@ -5,7 +5,7 @@ import logging
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from crossface.training.callbacks.history import HistoryCallback
-from crossface.training.loggers import log_values
+from crossface.training.loggers.factory import log_values
 
 log = logging.getLogger(__name__)
 

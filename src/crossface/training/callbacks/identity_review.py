@@ -5,7 +5,7 @@ from typing import cast
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from crossface.clustering.review import IdentityReview, reduce_embeddings
+from crossface.labeling.review import IdentityReview, reduce_embeddings
 from crossface.training.callbacks.pseudo_labels import PseudoLabelCallback
 from crossface.training.module import CrossSpectralModule
 

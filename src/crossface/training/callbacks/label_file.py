@@ -5,8 +5,8 @@ from typing import cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from crossface.labeling.labels import write_labels
 from crossface.training.callbacks.history import HistoryCallback
-from crossface.training.labels import write_labels
 from crossface.training.module import CrossSpectralModule
 
 

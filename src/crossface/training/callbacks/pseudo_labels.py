@@ -9,14 +9,14 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from crossface.clustering.dbscan import NOISE
-from crossface.clustering.label_statistics import compute_label_statistics
-from crossface.clustering.pseudo_labels import MIN_IDENTITY_COUNT, Labeling
 from crossface.data.samples import Rows
 from crossface.errors import CrossfaceError
+from crossface.labeling.frame_selection import FrameSelection
+from crossface.labeling.label_statistics import compute_label_statistics
+from crossface.labeling.labels import Labeler, build_labeler, encode_training_subjects, restrict_labeler
+from crossface.labeling.pseudo_labels import MIN_IDENTITY_COUNT, Labeling
 from crossface.training.embedded_images import EmbeddedImages
-from crossface.training.frame_selection import FrameSelection
-from crossface.training.labels import Labeler, build_labeler, encode_training_subjects, restrict_labeler
-from crossface.training.memory_bank import BankState
+from crossface.training.losses.memory_bank import BankState
 
 if TYPE_CHECKING:
     from crossface.training.module import CrossSpectralModule

@@ -1,0 +1,1 @@
+"""The on-disk cache of crops and other per-image records."""

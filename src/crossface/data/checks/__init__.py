@@ -1,0 +1,1 @@
+"""Checks of a dataset's images: duplicates, spectra and unusable faces."""

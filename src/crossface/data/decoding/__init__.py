@@ -1,0 +1,1 @@
+"""Image and video files to pixel arrays, at their full bit depth."""

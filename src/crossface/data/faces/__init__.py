@@ -1,0 +1,1 @@
+"""Face detection, framing and alignment."""

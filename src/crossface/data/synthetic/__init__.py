@@ -1,0 +1,1 @@
+"""Simulated faces, for the demo and the tests."""

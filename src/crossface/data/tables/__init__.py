@@ -1,0 +1,1 @@
+"""CSV tables as users save them: their separators, column names and numbers."""

@@ -1,0 +1,1 @@
+"""Decoded pixels to intensities: palettes, polarity and contrast."""

@@ -1,0 +1,1 @@
+"""Face tracks in videos, and the selection of their frames."""

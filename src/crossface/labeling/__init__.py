@@ -1,0 +1,3 @@
+"""Pseudo-labeling: from the embeddings of both spectra to identities."""
+
+from crossface.labeling import k_means  # noqa: F401  (registers the k_means clusterer)

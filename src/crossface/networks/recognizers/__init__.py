@@ -1,0 +1,1 @@
+"""Face recognizers as backbones, from ONNX files and state dicts."""

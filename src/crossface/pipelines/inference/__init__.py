@@ -1,0 +1,1 @@
+"""The jobs that apply a trained model to image files."""

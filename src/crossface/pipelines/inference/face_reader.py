@@ -1,0 +1,234 @@
+"""Decode, crop and embed the faces of an image table in chunks, without using the cache."""
+
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import batched, groupby
+from pathlib import Path
+from typing import cast
+
+import joblib
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from crossface.data.checks.face_checks import Face
+from crossface.data.decoding.images import ImageError, decode_image
+from crossface.data.decoding.video_formats import is_video
+from crossface.data.faces.alignment import Floats
+from crossface.data.faces.detection import get_detector_weights
+from crossface.data.faces.face_extraction import extract_faces
+from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Rows
+from crossface.errors import CrossfaceError
+from crossface.evaluation.protocols import split_batches
+from crossface.recognition.clips import Clip, iter_clips
+from crossface.recognition.model import Model
+from crossface.recognition.templates import Templates, build_facts
+from crossface.recognition.video_subjects import group_clips
+from crossface.reporting.terminal import format_count
+from crossface.runtime.hardware import configure_allocator
+from crossface.runtime.progress import create_progress_bar
+from crossface.validation import wrap_validation_errors
+
+log = logging.getLogger(__name__)
+
+CHUNK_SIZE = 256  # images; enrollment commits after each chunk
+
+
+def log_image_error(path: str, message: str) -> None:
+    """Log `message` as the reason why the image at `path` is unusable."""
+    log.error("%s: %s", path, message)
+
+
+def check_failure_count(failure_count: int) -> None:
+    """Raise `CrossfaceError` if `failure_count`, the number of unusable images, is not 0."""
+    if failure_count:
+        raise CrossfaceError(f"{format_count(failure_count, 'image')} could not be used, as listed above.")
+
+
+@dataclass(frozen=True)
+class ReaderOptions:
+    """Options of a `FaceReader`.
+
+    Attributes:
+        detector: YuNet's ONNX file. With None, it is downloaded when first needed.
+        palette: The false-color palette. With None, that of the model's camera.
+        black_hot: Whether darker pixels are hotter. With None, as for the model's camera.
+        on_error: Called once per unusable image, with its path and the error message.
+    """
+
+    detector: Path | None = None
+    palette: str | None = None
+    black_hot: bool | None = None
+    on_error: Callable[[str, str], None] = log_image_error
+
+
+DEFAULT_READER_OPTIONS = ReaderOptions()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The faces of up to `CHUNK_SIZE` images, or of one video. Both tables keep the index of the image table.
+
+    Attributes:
+        faces: One image-table row per face, with the detected box where detection ran. `clip_index` numbers a video's
+            clips from 0, and `span` is their `TimeSpan`, or None for an image.
+        crops: The faces' crops, as (faces, height, width, 3). Empty for pooled clips.
+        failures: The rows of unusable images, with the message in an `error` column.
+        templates: For a video, the faces' (faces, template_size) templates, which are computed as it is read.
+    """
+
+    faces: pd.DataFrame
+    crops: NDArray[np.uint8]
+    failures: pd.DataFrame
+    templates: Templates | None = None
+
+
+class FaceReader:
+    """Reads the faces of a `build_image_table` table. An unusable image is reported and skipped.
+
+    Args:
+        model: Provides the crop config, the default camera and the embedding.
+        options: The detector, camera overrides and error callback.
+        allow_multiple_faces: Return every detected face or track. Otherwise only the dominant one, and an image or a
+            video without one is unusable.
+        pool_frames: Return a clip as one face. Otherwise each of its frames is one, and a video without a subject gives
+            the clips of all its subjects.
+
+    Raises:
+        CrossfaceError: `options.palette` is invalid.
+    """
+
+    def __init__(
+        self, model: Model, options: ReaderOptions, allow_multiple_faces: bool = False, pool_frames: bool = True
+    ) -> None:
+        configure_allocator()
+        self.model = model
+        self._detector, self._on_error = options.detector, options.on_error
+        self._allow_multiple_faces, self._pool_frames = allow_multiple_faces, pool_frames
+        self._failed_files: set[str] = set()
+        with wrap_validation_errors():
+            self.camera = model.camera.apply_overrides(options.palette, options.black_hot)
+
+    @property
+    def failure_count(self) -> int:
+        """The number of distinct unusable files so far."""
+        return len(self._failed_files)
+
+    def iter_chunks(self, table: pd.DataFrame, description: str) -> Iterator[Chunk]:
+        """Yield the chunks of `table` in row order, under a progress bar labeled `description`.
+
+        Raises:
+            CrossfaceError: A row requests detection, and the detector's weights are unavailable.
+        """
+        if table["detect"].any():
+            try:
+                self._detector = get_detector_weights(self._detector)
+            except CrossfaceError as error:
+                raise CrossfaceError(f"{error} If the images are face crops, add --cropped.") from error
+        are_videos = list(map(is_video, table["file"]))
+        with (
+            ThreadPoolExecutor(joblib.cpu_count()) as pool,
+            create_progress_bar(
+                description, len(table), show=len(table) > CHUNK_SIZE or sum(are_videos) > 1
+            ) as progress_bar,
+        ):
+            for has_videos, positions in groupby(range(len(table)), are_videos.__getitem__):
+                for batch in batched(positions, 1 if has_videos else CHUNK_SIZE, strict=False):
+                    rows = table.iloc[list(batch)]
+                    yield self._read_video(rows) if has_videos else self._read_images(rows, pool)
+                    progress_bar.update(len(rows))
+
+    def split_chunk(self, chunk: Chunk) -> list[tuple[Rows, str]]:
+        """Split `chunk` into single-spectrum batches, and return each batch's row positions and spectrum."""
+        return split_batches(chunk.faces["spectrum"], self.model.batch_size)
+
+    def embed_chunk(self, chunk: Chunk) -> Templates:
+        """Return the (faces, template_size) templates of `chunk`."""
+        if chunk.templates is not None:
+            return chunk.templates
+        vectors, facts = (
+            np.empty((len(chunk.faces), self.model.template_size), np.float32),
+            build_facts(len(chunk.faces)),
+        )
+        for batch, spectrum in self.split_chunk(chunk):
+            vectors[batch] = self.model.embed_crops(crops := chunk.crops[batch], spectrum)
+            facts[batch] = self.model.build_templates(vectors[batch], crops, spectrum).facts
+        return Templates(vectors, facts)
+
+    def embed_table(self, table: pd.DataFrame) -> Templates:
+        """Return the templates of the usable rows of `table`, with their paths and subjects. Each needs one face."""
+        vectors, facts, count = np.empty((len(table), self.model.template_size), np.float32), build_facts(len(table)), 0
+        for chunk in self.iter_chunks(table, "Embedding"):
+            part, rows = self.embed_chunk(chunk), slice(count, count + len(chunk.faces))
+            vectors[rows], facts[rows], count = part, part.facts, rows.stop
+            facts["path"][rows], facts["subject"][rows] = chunk.faces["path"], chunk.faces["subject"]
+        return Templates(vectors[:count], facts[:count])
+
+    def _read_images(self, rows: pd.DataFrame, pool: ThreadPoolExecutor) -> Chunk:
+        columns = rows["file"], rows["path"], rows["spectrum"], rows[GEOMETRY].to_numpy(float), rows["detect"]
+        return self._build_chunk(rows, list(pool.map(self._read_faces, *columns)))
+
+    def _read_video(self, rows: pd.DataFrame) -> Chunk:
+        """Read the video of the only one of `rows` to its end, since a truncated one gives no face."""
+        row, no_crops = rows.iloc[0], np.empty((0, *self.model.crop.shape, 3), np.uint8)
+        crops, found = [no_crops], []
+        try:
+            for clip in self._iter_selected_clips(row):
+                if self._pool_frames:
+                    templates = clip.pool_frames(self.model, row["spectrum"])
+                else:
+                    templates = self.model.build_templates(clip.templates, clip.crops, row["spectrum"])
+                found.append((clip.span, clip.geometry[len(LANDMARKS) :], templates))
+                crops += [] if self._pool_frames else [clip.crops]
+        except ImageError as error:
+            return self._build_chunk(rows, [str(error)])
+        if self._pool_frames:
+            found.sort(key=lambda item: (item[0].start_time, item[1][0]))
+        indices = [index for index, (*_, templates) in enumerate(found) for _ in templates]
+        spans = np.array([found[index][0] for index in indices], object)
+        faces = rows.iloc[[0] * len(indices)].assign(clip_index=indices, span=spans)
+        faces[BOX] = np.array([found[index][1] for index in indices])
+        templates = cast(Templates, np.concatenate([templates for *_, templates in found]))
+        return Chunk(faces, np.concatenate(crops), rows.iloc[:0].assign(error=""), templates)
+
+    def _iter_selected_clips(self, row: pd.Series) -> Iterator[Clip]:
+        detector, geometry = self._detector if row["detect"] else None, row[GEOMETRY].to_numpy(float)
+        clips = iter_clips(self.model, Path(row["file"]), row["spectrum"], self.camera, detector, geometry)
+        if self._allow_multiple_faces:
+            return clips
+        subjects = group_clips(clips, row["spectrum"], self.model.impostor_distributions)
+        needs_one_subject = self._pool_frames or row["subject"]
+        return iter([subjects.select_dominant_clip(row["path"])] if needs_one_subject else subjects.clips)
+
+    def _read_faces(self, file: str, path: str, spectrum: str, geometry: Floats, detect: bool) -> list[Face] | str:
+        """Return the usable faces of `file` from left to right, or an error message."""
+        try:
+            return extract_faces(
+                decode_image(Path(file), spectrum),
+                spectrum,
+                self.model.crop,
+                self.camera,
+                geometry,
+                self._detector if detect else None,
+                label=path,
+                crop_option="--cropped",
+                allow_multiple_faces=self._allow_multiple_faces,
+            )
+        except ImageError as error:
+            return str(error)
+
+    def _build_chunk(self, rows: pd.DataFrame, results: list[list[Face] | str]) -> Chunk:
+        errors = {index: result for index, result in enumerate(results) if isinstance(result, str)}
+        failures = rows.iloc[list(errors)].assign(error=list(errors.values()))
+        for file, path, message in failures[["file", "path", "error"]].to_numpy():
+            if file not in self._failed_files:  # calibration reads a labeled image twice
+                self._failed_files.add(file)
+                self._on_error(path, message)
+        found = [
+            (index, face) for index, result in enumerate(results) if not isinstance(result, str) for face in result
+        ]
+        faces = rows.iloc[[index for index, _ in found]].assign(clip_index=0, span=None)
+        faces[BOX] = np.array([face.geometry[len(LANDMARKS) :] for _, face in found]).reshape(-1, len(BOX))
+        return Chunk(faces, np.array([face.crop for _, face in found], np.uint8), failures)

@@ -1,0 +1,67 @@
+"""Compare one visible image file with one infrared image file."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from crossface.data.decoding.grids import is_table
+from crossface.data.image_selection import ImageSelection, build_image_table
+from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
+from crossface.errors import CrossfaceError
+from crossface.pipelines.inference.face_reader import (
+    DEFAULT_READER_OPTIONS,
+    FaceReader,
+    ReaderOptions,
+    check_failure_count,
+)
+from crossface.recognition.decisions.policy import Kind
+from crossface.recognition.model import Model
+from crossface.recognition.thresholds import FAR, Threshold, build_fixed_threshold
+
+
+def verify_pair(
+    model: Model,
+    visible_file: Path,
+    probe_file: Path,
+    reader_options: ReaderOptions = DEFAULT_READER_OPTIONS,
+    spectrum: str = THERMAL,
+    cropped: bool = False,
+    far: float = FAR,
+    threshold: float | None = None,
+) -> tuple[float, Threshold]:
+    """Score a pair of images or videos, each of which shows one face or a dominant one.
+
+    Args:
+        model: Embeds the images and provides the threshold.
+        visible_file: The visible image.
+        probe_file: The image to compare with it.
+        reader_options: How the images are decoded, and where unusable ones are reported.
+        spectrum: The spectrum of `probe_file`.
+        cropped: The images are face crops, so no face is detected.
+        far: The probability that images of two different subjects match.
+        threshold: The score above which the pair matches. If it is set, `far` is unused.
+
+    Returns:
+        The score, and the threshold for `far` and this pair.
+
+    Raises:
+        CrossfaceError: A path is not a usable image file, or `spectrum` is unknown.
+    """
+    tables = []
+    for file, file_spectrum in ((visible_file, VISIBLE), (probe_file, spectrum)):
+        if file.is_dir() or (file.is_file() and is_table(file)):
+            raise CrossfaceError(f"Verification compares two image files, but {file} is a directory or a manifest.")
+        tables.append(build_image_table(ImageSelection([file], parse_spectrum(file_spectrum), cropped=cropped)))
+    reader = FaceReader(model, reader_options)
+    templates = reader.embed_table(pd.concat(tables, ignore_index=True))
+    check_failure_count(reader.failure_count)
+    if threshold is not None:
+        return model.compare(templates[1], templates[0]).item(), build_fixed_threshold(threshold)
+    result = model.verify(templates[1], templates[0], far)
+    if not result.decided.item():
+        return result.scores.item(), Threshold(None, result.reasons.item())
+    reference, probe = map(Kind, templates.spectra.tolist(), (templates.frame_counts > 1).tolist(), strict=True)
+    return result.scores.item(), replace(
+        model.compute_base_threshold(far, probe, reference), score=result.thresholds.item()
+    )

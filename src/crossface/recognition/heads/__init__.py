@@ -1,0 +1,1 @@
+"""Template heads, which map a network's embeddings to templates."""

@@ -1,0 +1,1 @@
+"""W&B charts and the project dashboard."""

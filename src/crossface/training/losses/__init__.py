@@ -1,0 +1,1 @@
+"""Loss functions, and the memory banks of identity centroids that they use."""
