@@ -97,7 +97,7 @@ def time_gallery(run_directory: Path, size: int, directory: Path) -> list[dict[s
 
 
 def time_command(arguments: list[str]) -> dict[str, float]:
-    """Time `crossface` with `arguments` against importing torch. The first round writes bytecode and graphs."""
+    """Time `crossface` with `arguments` against importing torch. The first round writes bytecode."""
     implementations = {
         "peer": lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True),
         "ours": lambda: run_crossface(arguments, {"PYTHONDONTWRITEBYTECODE": ""}).check_returncode(),

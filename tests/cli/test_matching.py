@@ -164,7 +164,7 @@ def test_faces_are_found_in_frames_and_not_cached(trained, gallery, command, yun
         ("ann", False),
         ("bob", True),
     ]
-    assert {entry.name for entry in (tmp_path / "cache").iterdir()} == {"graphs-v1"}
+    assert not (tmp_path / "cache").exists()
 
 
 def test_invalid_arguments_are_rejected(trained, faces, gallery, command):

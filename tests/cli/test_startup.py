@@ -5,10 +5,10 @@ import sys
 from crossface.cli.main import main
 
 SCRIPT = "import sys; from crossface.cli.main import main; main(); print(*sys.modules)"
-SLOW_IMPORTS = {"timm", "torch._dynamo", "sympy", "scipy", "sklearn", "av", "faiss", "lightning", "hydra", "matplotlib"}
+SLOW_IMPORTS = {"scipy", "sklearn", "av", "faiss", "lightning", "hydra", "matplotlib"}
 
 
-def test_a_repeated_verification_skips_the_slow_imports(trained, faces, capsys):
+def test_verification_skips_the_slow_imports(trained, faces, capsys):
     files = [str(faces / "test0000" / f"{spectrum}000.png") for spectrum in ("visible", "thermal")]
     arguments = ["verify", "--weights", str(trained), "--cropped", "--json", "--device", "cpu", *files]
     main(arguments)

@@ -3,15 +3,11 @@
 import json
 import logging
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from crossface.cli.image_flags import build_reader_options, build_selection
 from crossface.cli.messages import replace_config_keys
-from crossface.data.cache.directory import get_cache_directory
 from crossface.errors import format_examples
-from crossface.networks.graph_cache import use_graph_cache
 from crossface.pipelines.inference.enroll import enroll_images
 from crossface.pipelines.inference.face_reader import check_failure_count
 from crossface.pipelines.inference.identify import ProbeResult, identify_images
@@ -27,13 +23,6 @@ DECISION_LABELS = {True: "match", False: "no match", None: "no decision"}
 ACCEPTED_LABELS = {True: "yes", False: "no", None: "-"}
 
 
-@contextmanager
-def _cache_graphs() -> Iterator[None]:
-    with use_graph_cache(get_cache_directory() / "graphs-v1"):
-        yield
-
-
-@_cache_graphs()
 def run_enroll(options: Namespace) -> None:
     """Add `options.paths` to `options.gallery`, and print a summary."""
     result = enroll_images(_open_gallery(options), build_selection(options), build_reader_options(options))
@@ -50,7 +39,6 @@ def run_enroll(options: Namespace) -> None:
     check_failure_count(result.failure_count)
 
 
-@_cache_graphs()
 def run_identify(options: Namespace) -> None:
     """Print the candidates for each face in `options.paths` as soon as its chunk has been searched."""
     threshold, results = identify_images(
@@ -75,7 +63,6 @@ def run_identify(options: Namespace) -> None:
     check_failure_count(failure_count)
 
 
-@_cache_graphs()
 def run_verify(options: Namespace) -> None:
     """Print the score and the decision for `options.visible` and `options.thermal`."""
     model, reader_options = load_model(options.weights, options.device), build_reader_options(options)
