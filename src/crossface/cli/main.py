@@ -37,6 +37,7 @@ def main(arguments: list[str] | None = None) -> None:
     except (CrossfaceError, OSError) as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             sys.exit(f"error: {error}. Earlier files are intact. Make room on the disk, and repeat or resume= the run.")
-        sys.exit(f"error: {replace_config_keys(str(error)) if 'weights' in options else error}")
+        reads_config = options.handler in (None, "report:run_report")
+        sys.exit(f"error: {error if reads_config else replace_config_keys(str(error))}")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -1,7 +1,5 @@
 """Score files from any tool: one row per compared pair, in any order."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from crossface.data.problems import MAX_EXAMPLE_COUNT, collect_problems
 from crossface.data.samples import Rows
-from crossface.data.tables import parsing as tables
-from crossface.errors import CrossfaceError, format_examples
+from crossface.data.tables import parsing
+from crossface.errors import CrossfaceError
 from crossface.evaluation.failures import FailureCount, summarize_failures
 from crossface.evaluation.metrics import Identification, Mask, Scores, Verification, summarize_metrics
 
@@ -141,34 +138,29 @@ def read_pairs(file: Path, distance: bool = False) -> PairList:
         CrossfaceError: If a column is missing, a cell is invalid, a pair has two different rows, no genuine or no
             impostor pair has a score, or the scores are inverted.
     """
-    with _raise_first_error():
-        table = tables.read_long_table(file, LAYOUTS, SCORE, PROBE_SUBJECT + GALLERY_SUBJECT)
+    table = parsing.read_long_table(file, LAYOUTS, SCORE, PROBE_SUBJECT + GALLERY_SUBJECT)
 
-        def find_column(names: tuple[str, ...]) -> Any:
-            return next((table[name] for name in names if name in table), None)
+    def find_column(names: tuple[str, ...]) -> Any:
+        return next((table[name] for name in names if name in table), None)
 
-        is_distance = distance or find_column(SCORE).name == "distance"
-        scores = _convert_to_similarities(file, find_column(SCORE), is_distance)
-        subjects = find_column(PROBE_SUBJECT), find_column(GALLERY_SUBJECT)
-        if all(side is not None for side in subjects):
-            is_genuine = _compare_subjects(file, *subjects)
-        else:
-            labels = tables.get_unique_values(find_column(LABEL))
-            genuine_labels = labels[tables.parse_choices(file, labels, GENUINE) == "genuine"]
-            is_genuine = find_column(LABEL).isin(genuine_labels).to_numpy()
+    is_distance = distance or find_column(SCORE).name == "distance"
+    scores = _convert_to_similarities(file, find_column(SCORE), is_distance)
+    subjects = find_column(PROBE_SUBJECT), find_column(GALLERY_SUBJECT)
+    if all(side is not None for side in subjects):
+        is_genuine = _compare_subjects(file, *subjects)
+    else:
+        labels = parsing.get_unique_values(find_column(LABEL))
+        genuine_labels = labels[parsing.parse_choices(file, labels, GENUINE) == "genuine"]
+        is_genuine = find_column(LABEL).isin(genuine_labels).to_numpy()
     scored_kinds = is_genuine[~np.isnan(scores)]
     if scored_kinds.all() or not scored_kinds.any():
         kind = "impostor" if scored_kinds.any() else "genuine"
         raise CrossfaceError(f"{file} has no {kind} pair with a score. The metrics need both kinds, in one file.")
 
-    probes, references = (
-        _index_images(find_column(PROBE), subjects[0]),
-        _index_images(find_column(GALLERY), subjects[1]),
-    )
-    gallery_subjects = _index_images(subjects[1], None)
-    pairs = PairList(
-        scores, is_genuine, probes, gallery_subjects if references is None else references, gallery_subjects
-    )
+    probes, gallery_subjects = _index_images(find_column(PROBE), subjects[0]), _index_images(subjects[1], None)
+    references = _index_images(find_column(GALLERY), subjects[1])
+    columns = gallery_subjects if references is None else references
+    pairs = PairList(scores, is_genuine, probes, columns, gallery_subjects)
     if probes is not None and references is not None:
         pair_ids = probes * (references.max() + 1) + references
         pairs = pairs.select_pairs(_select_distinct_pairs(file, table.index, pair_ids, scores, is_genuine))
@@ -205,19 +197,6 @@ def _reject_inverted_scores(file: Path, verification: Verification, is_distance:
         )
 
 
-@contextmanager
-def _raise_first_error() -> Iterator[None]:
-    """Raise the first error reported in the context without citing `crossface check`, which reads only datasets."""
-    with collect_problems() as problems:
-        try:
-            yield
-        finally:
-            for problem, locations in problems.items():
-                if problem.is_error:
-                    examples = format_examples(locations, MAX_EXAMPLE_COUNT)
-                    raise CrossfaceError(f"{problem.description}: {examples}. {problem.hint}".strip())
-
-
 def _convert_to_similarities(file: Path, cells: pd.Series, is_distance: bool) -> Scores:
     """Return `cells`, negated if they are distances, with -inf replaced by a finite score below all others."""
     scores: Scores = (-1 if is_distance else 1) * cells.to_numpy(np.float64)
@@ -233,10 +212,10 @@ def _convert_to_similarities(file: Path, cells: pd.Series, is_distance: bool) ->
 
 
 def _compare_subjects(file: Path, probes: pd.Series, gallery: pd.Series) -> Mask:
-    sides = [tables.get_unique_values(side) for side in (probes, gallery)]
+    sides = [parsing.get_unique_values(side) for side in (probes, gallery)]
     for side in sides:
-        tables.report_invalid_cells(file, side, side == "", "is empty")
-    tables.reject_case_variants(file, pd.concat(sides).rename("a subject"))
+        parsing.report_invalid_cells(file, side, side == "", "is empty")
+    parsing.reject_case_variants(file, pd.concat(sides).rename("a subject"))
     indices = gallery.cat.categories.get_indexer(probes.cat.categories)
     return indices[probes.cat.codes] == gallery.cat.codes.to_numpy()
 

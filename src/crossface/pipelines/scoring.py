@@ -78,9 +78,9 @@ def _log_results(job: Job, primary_name: str | None, rocs: dict[str, Any], repor
         }
     log_values(job.logger, {results["split"]: protocols, "shared_threshold": shared_rates, "result": summary})
     if (run := get_wandb_run(job.logger)) is not None:
-        from crossface.reporting.wandb import charts as wandb_charts  # wandb is slow to import
+        from crossface.reporting.wandb import charts  # wandb is slow to import
 
         if protocols:
-            wandb_charts.log_charts(run, protocols, rocs)
+            charts.log_charts(run, protocols, rocs)
         if report_file and job.config.logger.upload_report:
-            wandb_charts.log_page(run, report_file)
+            charts.log_page(run, report_file)
