@@ -10,6 +10,7 @@ import av
 import numpy as np
 import pandas as pd
 import pytest
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from crossface.cli.main import main
 from crossface.data.readers.demo import DemoConfig, write_demo
@@ -18,11 +19,11 @@ from crossface.runtime.gc import reduce_gc_frequency
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-# A run of a second or two. The backbone is the real, pretrained one: random features would not cluster.
-# The default recipe takes three times as long; test_regions.py runs it through each command.
+# The default recipe through the first three stages of the default backbone, at 32 px: about 3 CPU seconds a run.
+# The weights are pretrained, because random features do not cluster.
 SMALL = [
-    "recipe=frontal",
-    "crop.size=64",
+    "backbone.stage=2",
+    "crop.size=32",
     "model.template_size=128",
     "trainer.accelerator=cpu",
     "evaluation.before_training=false",
@@ -91,8 +92,17 @@ def yunet():
 
 
 @pytest.fixture(scope="session")
-def small(faces):
-    return ["data=manifest", f"data.root={faces}", "logger=none", "trainer.max_epochs=2", *SMALL]
+def backbone_weights():
+    """The default backbone's weights file. `backbone.weights=pretrained` would query the Hub in every run."""
+    source = "timm/efficientnet_b0.ra_in1k", "model.safetensors"
+    return try_to_load_from_cache(*source) or hf_hub_download(*source)
+
+
+@pytest.fixture(scope="session")
+def small(faces, backbone_weights):
+    """Overrides for one epoch of the default recipe on `faces`. The first three select the data and the logger."""
+    data = ["data=manifest", f"data.root={faces}", "logger=none"]
+    return [*data, "trainer.max_epochs=1", f"backbone.weights={backbone_weights}", *SMALL]
 
 
 @pytest.fixture(scope="session")
@@ -136,7 +146,8 @@ def refusal(run):
 
 @pytest.fixture(scope="session")
 def trained(run, small):
-    return run("train", *small, "report.enabled=true", "evaluation.before_training=true")
+    """The run directory of two epochs of `small`, with a report and the scores before training. Do not modify it."""
+    return run("train", *small, "trainer.max_epochs=2", "report.enabled=true", "evaluation.before_training=true")
 
 
 @pytest.fixture(scope="session")
