@@ -13,7 +13,7 @@ from crossface.data.subject_naming import is_generic_stem
 from crossface.data.tables.text import compute_subject_key, normalize_subjects
 from crossface.errors import CrossfaceError, format_examples
 from crossface.pipelines.inference.face_reader import DEFAULT_READER_OPTIONS, FaceReader, ReaderOptions
-from crossface.recognition.gallery import Gallery, encode_geometry
+from crossface.recognition.gallery.gallery import Gallery, encode_geometry
 from crossface.recognition.gallery.gallery_file import Entry, check_spellings, normalize_subject
 
 
