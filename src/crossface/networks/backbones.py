@@ -6,12 +6,11 @@ from typing import Any
 
 import timm
 import torch
-from timm.models import VisionTransformer
+from timm.models import EfficientNet, VisionTransformer
 from torch import Tensor, nn
 
 from crossface.errors import CrossfaceError, format_examples
-from crossface.networks.folding import can_fold, run_folded_forward
-from crossface.networks.kernels import install_fast_kernels
+from crossface.networks.kernels import replace_strided_pointwise_convolutions
 
 SIZE_MULTIPLE = 32  # the total stride of most architectures
 SHAPE_ERRORS = (AssertionError, RuntimeError, ValueError, IndexError, ZeroDivisionError)  # timm raises all of these
@@ -26,6 +25,9 @@ class TimmBackbone(nn.Module):
         name: The timm model name, with an optional pretrained tag.
         stage: The index of the feature stage to return, from 0.
         fine_map: Whether to return a list, of that stage's map and the map of the stage before.
+
+    Attributes:
+        is_capturable: Whether the architecture is known to run in a CUDA graph.
 
     Raises:
         CrossfaceError: If `name` or `stage` does not exist, `weights` cannot be loaded, or the architecture does not
@@ -45,9 +47,9 @@ class TimmBackbone(nn.Module):
         _check_patch_size(self.model, name, image_size, is_new=weights is not None)
         for statistic in ("mean", "std"):
             self.register_buffer(statistic, torch.tensor(self.model.pretrained_cfg[statistic]).view(1, -1, 1, 1))
-        install_fast_kernels(self.model)
+        replace_strided_pointwise_convolutions(self.model)
         self.stages = [stage - 1, stage] if fine_map else [stage]
-        self.foldable = self.stages[0] > 0 and can_fold(self.model)
+        self.is_capturable = type(self.model) is EfficientNet
 
     def forward(self, images: Tensor) -> Tensor | list[Tensor]:
         """Map RGB `images` in [0, 1], (batch, 3, size, size), to the stage's (batch, channels, height, width)."""
@@ -56,12 +58,7 @@ class TimmBackbone(nn.Module):
             statistic.expand(1, *images.shape[1:]).contiguous(memory_format=torch.channels_last)
             for statistic in (self.mean, self.std)
         )
-        images = (images - mean) / std
-        if self.foldable and not self.model.bn1.training:
-            outputs = run_folded_forward(self.model, images)
-            maps = [outputs[self.model.feature_info[stage]["stage"] - 1] for stage in self.stages]
-        else:
-            maps = _extract_features(self.model, self.stages, images)
+        maps = _extract_features(self.model, self.stages, (images - mean) / std)
         return maps[::-1] if len(maps) > 1 else maps[0]
 
 

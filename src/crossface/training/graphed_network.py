@@ -30,7 +30,7 @@ def can_capture(network: EmbeddingNetwork) -> bool:
     is_trainable = any(parameter.requires_grad for parameter in network.parameters())
     return (
         is_trainable
-        and all(getattr(backbone, "foldable", False) for backbone in backbones)
+        and all(getattr(backbone, "is_capturable", False) for backbone in backbones)
         and all(
             type(layer).__module__.partition(".")[0] in CAPTURABLE_PACKAGES
             and not (layer.training and isinstance(layer, nn.modules.batchnorm._BatchNorm))
