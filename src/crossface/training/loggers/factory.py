@@ -1,7 +1,7 @@
 """The Lightning logger of a run: W&B, TensorBoard or none."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, override
@@ -10,9 +10,9 @@ import pandas as pd
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
 from crossface.errors import CrossfaceError
+from crossface.training.loggers.wandb_attempts import Attempt, find_attempts
 from crossface.training.loggers.wandb_config import redact_config
-from crossface.training.loggers.wandb_history import EPOCH_KEY, find_transaction_logs, read_epoch_rows
-from crossface.training.loggers.wandb_run import open_wandb_run
+from crossface.training.loggers.wandb_run import EPOCH_KEY, open_wandb_run
 from crossface.validation import ConfigModel
 
 if TYPE_CHECKING:
@@ -34,29 +34,38 @@ class ResumableWandbLogger(WandbLogger):
     """A `WandbLogger` that logs each epoch once over all attempts of a run, and redacts hyperparameters.
 
     A kill between logging an epoch and checkpointing it makes the next attempt repeat that epoch, whose second row
-    is dropped. A kill before an online attempt's upload leaves epochs on disk only; the next online attempt sends them.
+    is dropped. A killed offline attempt is logged again and removed. An online attempt also sends the epochs that a
+    kill kept an earlier one from uploading.
 
     Args:
-        run: The open W&B run.
-        run_directory: The directory whose `wandb/` holds the earlier attempts.
+        run: The open W&B run, online or offline.
+        run_directory: The directory whose `wandb/` holds the attempts.
+        earlier_attempts: Those that precede `run`, in chronological order.
     """
 
-    def __init__(self, run: Run, run_directory: Path) -> None:
+    def __init__(self, run: Run, run_directory: Path, earlier_attempts: Sequence[Attempt]) -> None:
         super().__init__(experiment=run, save_dir=run_directory)
-        rows = read_epoch_rows(find_transaction_logs(run_directory, run.id))
-        self._last_resumed_epoch = max(rows, default=-1)
-        if not (run.offline or run.disabled):
-            last_uploaded_epoch = run.summary.get(EPOCH_KEY, -1)
-            self._last_resumed_epoch = max(self._last_resumed_epoch, last_uploaded_epoch)
-            for epoch in sorted(rows):
-                if epoch > last_uploaded_epoch:
-                    run.log(rows[epoch])
+        self._attempt = Attempt(Path(run.sync_dir))
+        killed_attempts = [attempt for attempt in earlier_attempts if attempt.needs_replay]
+        kept_attempts = [attempt for attempt in earlier_attempts if attempt not in killed_attempts]
+        epoch_rows = [row for attempt in kept_attempts for row in attempt.read_rows() if EPOCH_KEY in row[0]]
+        last_local_epoch = max((metrics[EPOCH_KEY] for metrics, _ in epoch_rows), default=-1)
+        self._last_epoch: float = last_local_epoch if run.offline else run.summary.get(EPOCH_KEY, -1)
+        for metrics, step in epoch_rows + [row for attempt in killed_attempts for row in attempt.read_rows()]:
+            self.log_metrics(metrics, step)
+        for attempt in killed_attempts:
+            attempt.remove()
 
     @override
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        """Log `metrics` at `step`, unless they are the row of an epoch that an earlier attempt logged."""
-        if EPOCH_KEY not in metrics or metrics[EPOCH_KEY] > self._last_resumed_epoch:
-            super().log_metrics(metrics, step)
+        """Log `metrics` at `step`, unless they are the row of an epoch that has been logged."""
+        if EPOCH_KEY in metrics:
+            if metrics[EPOCH_KEY] <= self._last_epoch:
+                return
+            self._last_epoch = metrics[EPOCH_KEY]
+        if numbers := {key: value for key, value in metrics.items() if isinstance(value, int | float)}:  # no media
+            self._attempt.append_row((numbers, step))
+        super().log_metrics(metrics, step)
 
     @override
     def log_hyperparams(self, params: dict[str, Any] | Namespace) -> None:
@@ -84,8 +93,11 @@ def open_logger(
     """
     if config.kind == "wandb":
         init_options = config.model_dump(exclude={"kind", "upload_report"})
+        earlier_attempts = find_attempts(directory, run_id)
         with open_wandb_run(directory, run_id, run_config_dict, **init_options) as run:
-            yield ResumableWandbLogger(run, directory)
+            yield (
+                WandbLogger(experiment=run) if run.disabled else ResumableWandbLogger(run, directory, earlier_attempts)
+            )
     elif config.kind == "tensorboard":
         try:
             logger = TensorBoardLogger(directory, name="tensorboard", version="", default_hp_metric=False)

@@ -8,25 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from crossface.training.loggers.wandb_attempts import Attempt, find_attempts
 from crossface.training.loggers.wandb_config import redact_config
-from crossface.training.loggers.wandb_history import (
-    EPOCH_KEY,
-    find_transaction_logs,
-    is_awaiting_sync,
-    repair_transaction_log,
-)
 
 if TYPE_CHECKING:
     from wandb import Run
 
-__all__ = ["open_wandb_run", "redact_config"]
-
 log = logging.getLogger(__name__)
 
 DEFAULT_PROJECT = "crossface"
-INIT_TIMEOUT_SECONDS = 15.0
-FINISH_TIMEOUT_SECONDS = 300.0
-FLUSH_INTERVAL_SECONDS = 0.1  # with W&B's default of 15, a kill loses epochs that are already checkpointed
+EPOCH_KEY = "per_epoch/epoch"
+DEFAULT_TIMEOUTS = {"init_timeout": 15.0, "finish_timeout": 300.0}  # seconds, unless set in the environment
 ERROR_REPORTING_VARIABLE = "WANDB_ERROR_REPORTING"  # its reports hold tracebacks, and so paths
 # Without WANDB_PROGRAM, the `wandb` script sends its own absolute path.
 SYNC_COMMAND = f"{ERROR_REPORTING_VARIABLE}=false WANDB_PROGRAM=crossface wandb sync"
@@ -45,6 +37,7 @@ PRIVACY_SETTINGS: dict[str, Any] = {
     "program": "crossface",
     "sagemaker_disable": True,
     "save_code": False,
+    # No setting without the `x_` prefix stops these uploads. If W&B renames one, `wandb.Settings` raises.
     "x_disable_meta": True,
     "x_save_requirements": False,
 }
@@ -54,7 +47,7 @@ PRIVACY_SETTINGS: dict[str, Any] = {
 def open_wandb_run(run_directory: Path, run_id: str, config: dict[str, Any], **init_options: Any) -> Iterator[Run]:
     """Start or resume a W&B run, and finish it with exit code 1 if the block raises, else 0.
 
-    The run is offline if there is no login, if the server refuses it or does not answer in `INIT_TIMEOUT_SECONDS`,
+    The run is offline if there is no login, if the server refuses it or does not answer within `init_timeout`,
     or if an earlier offline attempt has not been synced. Other W&B runs of this process stay open.
 
     Args:
@@ -76,7 +69,7 @@ def open_wandb_run(run_directory: Path, run_id: str, config: dict[str, Any], **i
             run.define_metric("per_epoch/*", step_metric=EPOCH_KEY)
             if run.offline:
                 # Given the parent of all attempts, `wandb sync` uploads the unsynced ones in chronological order.
-                sync_path = shlex.quote(str(Path(run.dir).parents[1]))
+                sync_path = shlex.quote(str(Path(run.sync_dir).parent))
                 log.info("W&B is offline. To upload this run later: %s %s", SYNC_COMMAND, sync_path)
             elif not run.disabled:
                 log.info("W&B: %s", run.url)
@@ -86,9 +79,10 @@ def open_wandb_run(run_directory: Path, run_id: str, config: dict[str, Any], **i
             try:
                 run.finish(exit_code)
             except TimeoutError:
-                log.warning(
-                    "W&B did not finish uploading in %g seconds; its run is incomplete.", FINISH_TIMEOUT_SECONDS
-                )
+                timeout = run.settings.finish_timeout
+                log.warning("W&B did not finish uploading in %g seconds; its run is incomplete.", timeout)
+            if run.offline:
+                Attempt(Path(run.sync_dir)).mark_finished()
 
 
 def _disable_table_artifacts(run: Run) -> None:
@@ -120,11 +114,11 @@ def _open_session() -> Iterator[None]:
         import wandb  # slow, and only logger=wandb needs it
 
         owns_service = "WANDB_SERVICE" not in os.environ  # set while the service runs
-        session = wandb.setup()
+        wandb.setup(wandb.Settings(silent=True) if owns_service else None)  # or `wandb.login` queries the server
         try:
             yield
         finally:
-            if owns_service and session.most_recent_active_run is None:
+            if owns_service and wandb.run is None:
                 wandb.teardown()
     finally:
         if error_reporting is None:
@@ -135,19 +129,12 @@ def _open_session() -> Iterator[None]:
 
 def _start_run(run_directory: Path, run_id: str, init_options: dict[str, Any]) -> Run:
     import wandb
-    from wandb.sdk.lib.wbauth import authenticate_session
 
     session = wandb.setup()
     # Without a project, W&B would name one after the git repository's directory.
     project = init_options.get("project") or session.settings.project or DEFAULT_PROJECT
-    settings = wandb.Settings(
-        silent=True,
-        init_timeout=INIT_TIMEOUT_SECONDS,
-        finish_timeout=FINISH_TIMEOUT_SECONDS,
-        finish_timeout_raises=True,
-        x_transaction_log_flush_interval=FLUSH_INTERVAL_SECONDS,
-        **PRIVACY_SETTINGS,
-    )
+    timeouts = {key: value for key, value in DEFAULT_TIMEOUTS.items() if f"WANDB_{key.upper()}" not in os.environ}
+    settings = wandb.Settings(silent=True, finish_timeout_raises=True, **PRIVACY_SETTINGS | timeouts)
 
     def init_run(mode: Any) -> Run:
         # An offline run records `resume`, so that `wandb sync` appends to the history instead of overwriting it.
@@ -156,23 +143,17 @@ def _start_run(run_directory: Path, run_id: str, init_options: dict[str, Any]) -
             dir=run_directory, id=run_id, resume="allow", reinit="create_new", settings=settings, **options
         )
 
-    unsynced_logs = list(filter(is_awaiting_sync, find_transaction_logs(run_directory, run_id)))
-    for transaction_log in unsynced_logs:
-        repair_transaction_log(transaction_log)
-
     mode = os.environ.get("WANDB_MODE") or session.settings.mode  # a session reads the environment only once
     if mode in ("offline", "dryrun", "disabled"):
         return init_run(mode)
-    if unsynced_logs:
+    if any(attempt.is_awaiting_sync and not attempt.needs_replay for attempt in find_attempts(run_directory, run_id)):
         # Synced after this attempt, the earlier one would overwrite the run's summary and exit status.
         log.info("An earlier attempt of this run has not been synced to W&B, so this one is offline too.")
         return init_run("offline")
     try:
         # `wandb.login` reports no login whenever the caller has a run open.
-        if authenticate_session(host=session.settings.base_url, source="crossface", prompt=False):
+        if wandb.login(prompt=False, verify=False) if wandb.run is None else not wandb.run.offline:
             return init_run(mode)
     except (wandb.Error, TimeoutError) as error:
         log.warning("W&B cannot log online: %s", error)
-        # A failed `wandb.init` keeps `run_id` in use. `wandb.teardown` would also finish the caller's runs.
-        session.ensure_service().inform_finish(run_id)
     return init_run("offline")

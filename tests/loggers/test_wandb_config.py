@@ -1,6 +1,6 @@
 import pytest
 
-from crossface.training.loggers.wandb_run import redact_config
+from crossface.training.loggers.wandb_config import redact_config
 
 
 def build_config(key, value):
