@@ -34,7 +34,7 @@ from crossface.runs.directory import (
     read_results,
 )
 from crossface.runtime.launchers import is_distributed_launch
-from crossface.training.loggers.wandb_run import redact_config
+from crossface.training.loggers.wandb_config import redact_config
 
 log = logging.getLogger(__name__)
 
