@@ -83,7 +83,7 @@ def test_upload_report_uploads_the_report(run, sweep, server):
 
 
 def test_the_dashboard_shows_only_what_a_run_logs(sweep):
-    config, logged = sweep.config, {*sweep.logged, "per_epoch/radius/nir"}
+    config, logged = sweep.config, {*sweep.logged, "per_epoch/radius/nir", "per_epoch/stability"}  # from epoch 2
     definition = build_workspace("team", "faces")._to_model().spec.model_dump_json(by_alias=True, exclude_none=True)
     keys = set(re.findall(r"(?:per_epoch|result)/[\w/]+|\w+_table", definition))
     assert len(keys) > 20 and keys <= logged and "results" in logged
