@@ -43,9 +43,15 @@ def pytest_unconfigure():
     gc.unfreeze()  # triton reports frozen objects as leaks at exit
 
 
+def download_once(repo_id, filename, **options):
+    """Like `hf_hub_download`, but with no request for a file that is cached."""
+    cached = try_to_load_from_cache(repo_id, filename)
+    return cached if isinstance(cached, str) else hf_hub_download(repo_id, filename, **options)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def sandbox(tmp_path_factory):
-    """No test sees the user's cache or W&B login."""
+    """No test sees the user's cache or W&B login, and timm queries the Hub only for weights that are not cached."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("WANDB_")]:
@@ -53,6 +59,7 @@ def sandbox(tmp_path_factory):
         for name in ("CROSSFACE_CACHE", "NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(home / name.lower()))
         patch.setenv("WANDB_MODE", "offline")
+        patch.setattr("timm.models._hub.hf_hub_download", download_once)
         patch.chdir(home)
         yield
 
@@ -62,6 +69,14 @@ def faces(tmp_path_factory):
     """A folder of synthetic faces with a manifest: 8 training, 2 validation and 5 test people."""
     directory = tmp_path_factory.mktemp("faces")
     write_demo(directory, DemoConfig(train_people=8, val_people=2, test_people=5, frames=5, image_size=64, seed=0))
+    return directory
+
+
+@pytest.fixture(scope="session")
+def tiny_faces(tmp_path_factory):
+    """Like `faces`, with a third of the images: 4 training, 2 validation and 2 test subjects of 3 frames."""
+    directory = tmp_path_factory.mktemp("tiny_faces")
+    write_demo(directory, DemoConfig(train_people=4, val_people=2, test_people=2, frames=3, image_size=64, seed=0))
     return directory
 
 
@@ -93,16 +108,20 @@ def yunet():
 
 @pytest.fixture(scope="session")
 def backbone_weights():
-    """The default backbone's weights file. `backbone.weights=pretrained` would query the Hub in every run."""
-    source = "timm/efficientnet_b0.ra_in1k", "model.safetensors"
-    return try_to_load_from_cache(*source) or hf_hub_download(*source)
+    """The default backbone's weights file, for a subprocess, in which `pretrained` would query the Hub."""
+    return download_once("timm/efficientnet_b0.ra_in1k", "model.safetensors")
 
 
 @pytest.fixture(scope="session")
-def small(faces, backbone_weights):
+def small(faces):
     """Overrides for one epoch of the default recipe on `faces`. The first three select the data and the logger."""
-    data = ["data=manifest", f"data.root={faces}", "logger=none"]
-    return [*data, "trainer.max_epochs=1", f"backbone.weights={backbone_weights}", *SMALL]
+    return ["data=manifest", f"data.root={faces}", "logger=none", "trainer.max_epochs=1", *SMALL]
+
+
+@pytest.fixture(scope="session")
+def tiny(small, tiny_faces):
+    """`small` on `tiny_faces`, for a test that needs no accuracy."""
+    return [small[0], f"data.root={tiny_faces}", *small[2:]]
 
 
 @pytest.fixture(scope="session")
@@ -125,7 +144,10 @@ def run(tmp_path_factory):
     def run(command, *overrides, directory=None):
         directory = directory or tmp_path_factory.mktemp("run")
         last = {override.partition("=")[0]: override for override in ("report.enabled=false", *overrides)}
-        main([command, *last.values(), f"hydra.{'sweep' if '-m' in last else 'run'}.dir={directory}"])
+        with pytest.MonkeyPatch.context() as patch:
+            if "hydra.mode" not in last:  # Hydra composes the whole config a second time to read that key
+                patch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)
+            main([command, *last.values(), f"hydra.{'sweep' if '-m' in last else 'run'}.dir={directory}"])
         return directory
 
     return run
