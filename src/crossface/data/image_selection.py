@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -16,14 +15,7 @@ from crossface.data.readers import tree
 from crossface.data.readers.manifest import read_rows
 from crossface.data.samples import GEOMETRY
 from crossface.data.spectra import SPECTRA, parse_spectrum
-from crossface.data.subject_naming import (
-    AMBIGUOUS,
-    Naming,
-    find_shared_stems,
-    infer_subjects,
-    name_by_directory,
-    name_by_file,
-)
+from crossface.data.subject_naming import name_subjects
 from crossface.errors import CrossfaceError, format_examples
 
 COLUMNS = ["file", "path", "spectrum", "subject", "named_by", "split", "detect", *GEOMETRY]
@@ -70,7 +62,7 @@ def build_image_table(selection: ImageSelection) -> pd.DataFrame:
             manifest, or no image is selected.
     """
     spectrum = parse_spectrum(selection.spectrum) if selection.spectrum else None
-    tables, files, files_by_root = [], [], {}
+    tables, listed_files, directories = [], [], []
     for path in selection.paths:
         if (path / "manifest.csv").is_file() or (path.is_file() and is_table(path)):
             tables.append(_read_manifest_rows(path, spectrum, selection))
@@ -78,32 +70,22 @@ def build_image_table(selection: ImageSelection) -> pd.DataFrame:
             raise CrossfaceError(f"--split {selection.split} selects manifest rows, but {path} is not a manifest.")
         elif path.is_dir():
             tables.append(_build_file_rows([path / name for name in tree.list_images(path)], path, spectrum, selection))
-            files_by_root[path] = list(map(Path, tables[-1]["file"]))
+            directories.append(path)
         else:
-            files.append(path)
-    if files:
-        if missing := [file for file in files if not file.is_file()]:
-            raise CrossfaceError(f"There is no file {format_examples(missing)}.")
-        tables.append(_build_file_rows(files, None, spectrum, selection))
+            listed_files.append(path)
+    if missing := [file for file in listed_files if not file.is_file()]:
+        raise CrossfaceError(f"There is no file {format_examples(missing)}.")
+    tables += [_build_file_rows(listed_files, None, spectrum, selection)] if listed_files else []
     table = pd.concat(tables).drop_duplicates("file", ignore_index=True)
     if table.empty:
         description = " ".join(filter(None, [selection.split, spectrum, "image"]))
         raise CrossfaceError(f"There is no {description} in {format_examples(selection.paths)}.")
     if selection.subject is not None:
         return table.assign(subject=selection.subject, named_by="flag")
-    naming = {str(file): value for file, value in _name_subjects(files_by_root, files, selection.name_by).items()}
     if (is_unnamed := table["named_by"] != "manifest").any():
-        table.loc[is_unnamed, ["subject", "named_by"]] = [naming[file] for file in table["file"][is_unnamed]]
+        subjects, source = name_subjects(list(map(Path, table["file"][is_unnamed])), directories, selection.name_by)
+        table.loc[is_unnamed, "subject"], table.loc[is_unnamed, "named_by"] = subjects, source
     return table
-
-
-def _name_subjects(files_by_root: dict[Path, list[Path]], listed_files: list[Path], name_by: str | None) -> Naming:
-    if name_by:
-        files = chain(listed_files, *files_by_root.values())
-        return name_by_file(files) if name_by == "file" else name_by_directory(files)
-    naming = name_by_file(listed_files) | infer_subjects(files_by_root)
-    shared = find_shared_stems(file for file, (_, source) in naming.items() if source == "file")
-    return naming | dict.fromkeys(shared, AMBIGUOUS)
 
 
 def _read_manifest_rows(path: Path, spectrum: str | None, selection: ImageSelection) -> pd.DataFrame:

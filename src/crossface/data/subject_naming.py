@@ -1,75 +1,46 @@
-"""Inference of subjects from the layout of image files, where only one reading of the layout is plausible.
+"""Subject names from the paths of image files.
 
 A directory's name never decides: `ann/{1,2}.jpg` and `day1/{1,2}.jpg` have the same layout, so both are ambiguous.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
-from os.path import abspath, commonpath
+from collections.abc import Sequence
+from functools import cache
+from os.path import abspath
 from pathlib import Path
 
 from crossface.data.spectra import SPECTRA
 from crossface.data.tables.text import compute_subject_key
 
-# The words of a file stem that describe the image and not its subject: counters, hashes, camera prefixes and views.
+# The words of a stem that describe the image and not its subject: counters, hashes, camera prefixes and views.
 GENERIC_WORD_PATTERN = re.compile(
     rf"({'|'.join(SPECTRA)}|img|image|dsc[nf]?|pxl|flir|frame|photo|pic|picture|face|crop|shot|scan|capture|copy|"
     r"screenshot|whatsapp|at|am|pm|wa|front|frontal|left|right|up|down|side|profile|neutral|smile|smiling|glasses)?\d*"
-    r"|(?=.*[a-f])(?=.*\d)[\da-f]{8,}|\d+t\d+z?|p\d{7}"
+    r"|(?=.*\d)[\da-f]{8,}|\d+t\d+z?|p\d{7}"
 )
 UUID_PATTERN = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
 
-Naming = dict[Path, tuple[str, str]]  # by file: the subject, and "folder", "file" or "ambiguous" (with no subject)
-AMBIGUOUS = ("", "ambiguous")
 
+def name_subjects(files: Sequence[Path], roots: Sequence[Path], name_by: str | None) -> tuple[list[str], str]:
+    """Name the subjects by file stem or by directory, whichever alone tells `files` apart.
 
-def infer_subjects(files_by_root: Mapping[Path, Sequence[Path]]) -> Naming:
-    """Name the subject of each file under the directories that a user gave.
-
-    Directories that are named for a spectrum are ignored. Several sibling directories are one subject each, unless
-    their file stems look like different names. The files directly in a given directory are one subject each if their
-    stems look like different names, or if that directory is named for a spectrum. Any other layout is ambiguous.
+    Stems do if the files were given one by one, or if each is a different name in one given directory. Sibling
+    directories do if the stems have no names that differ. Directories that are named for a spectrum are ignored.
 
     Args:
-        files_by_root: The image files under each directory.
+        files: The image files.
+        roots: The directories in which `files` were found. It is empty if they were given one by one.
+        name_by: "file" or "folder", or None to infer it.
 
     Returns:
-        Each file's subject and its source.
+        The subject of each file, and their source: "file", "folder", or "ambiguous" with empty subjects.
     """
-    naming: Naming = {}
-    siblings: dict[Path, dict[Path, list[Path]]] = defaultdict(dict)  # the roots without subdirectories, by parent
-    for root, files in files_by_root.items():
-        directories, root_directory = _group_by_directory(files), _normalize_directory(root)
-        if set(directories) - {root_directory}:
-            naming |= _infer_tree(root_directory, directories)
-        elif _make_absolute(root).name.lower() in SPECTRA:
-            naming |= name_by_file(files)
-        elif files:
-            siblings[root_directory.parent] |= directories
-    for directories in siblings.values():  # several if the shell expanded `people/*`
-        naming |= _infer_tree(Path(commonpath(list(directories))), directories)
-    return naming
-
-
-def name_by_file(files: Iterable[Path]) -> Naming:
-    """Name the subject of each of `files` by its stem."""
-    return {file: (file.stem, "file") for file in files}
-
-
-def name_by_directory(files: Iterable[Path]) -> Naming:
-    """Name the subject of each of `files` by its innermost directory that is not named for a spectrum."""
-    groups = _group_by_directory(files)
-    return {file: (directory.name, "folder") for directory, group in groups.items() for file in group}
-
-
-def find_shared_stems(files: Iterable[Path]) -> list[Path]:
-    """Return the `files` whose stem recurs in another directory, as in `ann/front.jpg` and `bob/front.jpg`."""
-    occurrences: dict[str, list[tuple[Path, Path]]] = defaultdict(list)
-    for directory, group in _group_by_directory(files).items():
-        for file in group:
-            occurrences[compute_subject_key(file.stem)].append((directory, file))
-    return [file for pairs in occurrences.values() if len(dict(pairs)) > 1 for _, file in pairs]
+    normalize_directory = cache(_normalize_directory)
+    directories = [normalize_directory(file.parent) for file in files]
+    stems = [file.stem for file in files]
+    source = name_by or _infer_source(set(zip(directories, map(compute_subject_key, stems), strict=True)), roots)
+    subjects = {"file": stems, "folder": [directory.name for directory in directories]}
+    return subjects.get(source, [""] * len(files)), source
 
 
 def is_generic_stem(stem: str) -> bool:
@@ -77,65 +48,36 @@ def is_generic_stem(stem: str) -> bool:
     return not _extract_name(stem)
 
 
+def _infer_source(images: set[tuple[Path, str]], roots: Sequence[Path]) -> str:
+    """`images` are the distinct pairs of directory and stem."""
+    if not roots:
+        return "file" if len({stem for _, stem in images}) == len(images) else "ambiguous"
+    directories = {directory for directory, _ in images}
+    names = {_extract_name(stem, directory.name) for directory, stem in images} - {()}
+    if len(directories) > 1:
+        are_siblings = len({directory.parent for directory in directories}) == 1
+        # Like `visible/001.jpg`, a given `day1/visible` may hold one image of each subject.
+        is_flat = any(root.name.lower() in SPECTRA and _normalize_directory(root) in directories for root in roots)
+        return "folder" if are_siblings and len(names) <= 1 and not is_flat else "ambiguous"
+    # `ann/ann_passport.jpg` repeats the name of its directory, which may therefore be the subject.
+    repeats_directory = all(_extract_name(stem) != _extract_name(stem, directory.name) for directory, stem in images)
+    is_flat = directories == set(map(_normalize_directory, roots)) and not repeats_directory
+    return "file" if is_flat and len(names) == len(images) > 1 else "ambiguous"
+
+
 def _normalize_directory(directory: Path) -> Path:
-    """Return the absolute `directory` without `..` and without the components that are named for a spectrum."""
-    return Path(*(part for part in _make_absolute(directory).parts if part.lower() not in SPECTRA))
-
-
-def _make_absolute(directory: Path) -> Path:
-    return Path(abspath(directory))  # noqa: PTH100  (unlike `resolve`, it keeps the name of a symbolic link)
-
-
-def _group_by_directory(files: Iterable[Path]) -> dict[Path, list[Path]]:
-    by_parent: dict[Path, list[Path]] = defaultdict(list)
-    groups: dict[Path, list[Path]] = defaultdict(list)
-    for file in files:
-        by_parent[file.parent].append(file)
-    for parent, group in by_parent.items():
-        groups[_normalize_directory(parent)] += group
-    return groups
-
-
-def _infer_tree(root: Path, directories: dict[Path, list[Path]]) -> Naming:
-    top = Path(commonpath(list(directories)))  # below `root` if that contains only one directory
-    subdirectories = {directory: files for directory, files in directories.items() if directory != top}
-    top_files, nested_files = directories.get(top, []), [file for files in subdirectories.values() for file in files]
-    if subdirectories:
-        is_one_level = all(directory.parent == top for directory in subdirectories)
-        is_determined = is_one_level and _are_subject_directories(subdirectories) and _are_subject_files(top, top_files)
-    else:  # `site/day1/ann.jpg` has the layout of `lab/ann/passport.jpg`
-        stems = {file.stem for file in top_files}
-        is_determined = stems == {top.name} or (top == root and len(stems) > 1 and _are_subject_files(top, top_files))
-    if is_determined:
-        return name_by_file(top_files) | name_by_directory(nested_files)
-    return dict.fromkeys([*top_files, *nested_files], AMBIGUOUS)
-
-
-def _are_subject_files(directory: Path, files: Sequence[Path]) -> bool:
-    """Return whether each stem is a name of its own, unlike `1`, `bob_1` beside `bob_2`, or `ann/ann_passport`."""
-    stems = {tuple(_split_words(file.stem)) for file in files}
-    names, directory_words = {_extract_name(file.stem) for file in files}, set(_split_words(directory.name))
-    repeats_directory = bool(stems) and all(directory_words < set(words) for words in stems)
-    return all(names) and len(names) == len(stems) and not repeats_directory
-
-
-def _are_subject_directories(directories: dict[Path, list[Path]]) -> bool:
-    """Return whether there are several, and their file stems do not look like the subjects' names instead."""
-    names = []
-    for directory, files in directories.items():
-        directory_words = set(_split_words(directory.name))
-        names.append({_extract_name(file.stem, directory_words) for file in files} - {()})
-    all_have_one_name = all(names) and len(set().union(*names)) > 1  # `day1/ann.jpg` and `day2/bob.jpg`
-    return len(names) > 1 and max(map(len, names)) <= 1 and not all_have_one_name
+    """Return the absolute `directory` without components that are named for a spectrum. Links keep their names."""
+    return Path(*(part for part in Path(abspath(directory)).parts if part.lower() not in SPECTRA))  # noqa: PTH100
 
 
 def _split_words(text: str) -> list[str]:
     return re.findall(r"[^\s_.,()\[\]#+-]+", UUID_PATTERN.sub("", compute_subject_key(text).casefold()))
 
 
-def _extract_name(stem: str, ignored_words: Container[str] = ()) -> tuple[str, ...]:
-    """Return the words of `stem` that may belong to a name, without a short counter such as that of `ann2`."""
-    words = [word for word in _split_words(stem) if not GENERIC_WORD_PATTERN.fullmatch(word)]
-    names = (re.sub(r"(?<=\D{3})[1-9]\d?$", "", word) for word in words if word not in ignored_words)
-    name = tuple(word for word in names if word not in ignored_words)
+def _extract_name(stem: str, directory_name: str = "") -> tuple[str, ...]:
+    """Return the words of `stem` that are not generic or in `directory_name`, without a counter such as `ann2`'s."""
+    ignored_words = _split_words(directory_name)
+    words = (word for word in _split_words(stem) if word not in ignored_words)
+    words = (re.sub(r"(?<=\D{3})[1-9]\d?$", "", word) for word in words if not GENERIC_WORD_PATTERN.fullmatch(word))
+    name = tuple(word for word in words if word not in ignored_words)
     return () if re.fullmatch("[a-z]", "".join(name)) else name  # `a.jpg` and `b.jpg` are counters
