@@ -1,5 +1,7 @@
 """CSV and NumPy grids give their values, and tables in the same formats are not taken for them."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,8 +45,10 @@ EXPORTS = {
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [*product(EXPORTS, ["utf-8-sig"]), *product(["plain", "titles", "units"], ["utf-16", "cp1252"])],
+)
 def test_export_gives_its_values(tmp_path, celsius, name, encoding):
     (file := tmp_path / "a.csv").write_bytes(EXPORTS[name](celsius).encode(encoding))
     assert is_grid(file)

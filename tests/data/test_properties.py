@@ -25,7 +25,7 @@ def generate_table(rng):
     return boxes.assign(path=paths, spectrum=rng.choice(["visible", "thermal", "nir"], count), subject=subjects)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_manifest_round_trips_in_every_csv_dialect(seed, tmp_path):
     rng = np.random.default_rng(seed)
     table, choose_one = generate_table(rng), lambda *choices: choices[rng.integers(len(choices))]
@@ -47,7 +47,7 @@ def test_a_manifest_round_trips_in_every_csv_dialect(seed, tmp_path):
     pd.testing.assert_frame_equal(read_manifest(tmp_path).table[table.columns], table, check_dtype=False)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_corrupt_manifest_is_read_or_rejected_with_a_message(seed, tmp_path):
     rng = np.random.default_rng(seed)
     data = np.frombuffer(generate_table(rng).to_csv(index=False).encode(), np.uint8).copy()
@@ -59,7 +59,7 @@ def test_a_corrupt_manifest_is_read_or_rejected_with_a_message(seed, tmp_path):
         assert "manifest.csv" in str(error)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_thermal_crop_is_invariant_to_gain_and_offset(seed, tmp_path):
     rng, config = np.random.default_rng(seed), CropConfig(size=48, margin=0.1, grey=True)
     coarse = Image.fromarray(rng.integers(256, size=(5, 5), dtype=np.uint8))

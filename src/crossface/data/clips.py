@@ -44,6 +44,11 @@ def find_distinct_clips(table: pd.DataFrame) -> NDArray[np.intp]:
     return np.array(sorted(pairs), np.intp).reshape(-1, 2)
 
 
+def build_clip_ids(recordings: pd.DataFrame) -> pd.Series:
+    """Hash the columns that identify each row's recording, so that a `clip` value and its order reveal no subject."""
+    return pd.util.hash_pandas_object(recordings, index=False).map("{:016x}".format)
+
+
 def check_clips(table: pd.DataFrame) -> None:
     """Call `report_error` for the clips of `table` that have several subjects or splits."""
     if (clips := encode_clips(table)).max(initial=-1) < 0:

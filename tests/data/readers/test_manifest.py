@@ -107,10 +107,12 @@ def test_another_encoding_is_named(read_text):
         read_text(CLEAN, encoding="utf-16")
 
 
-def test_too_many_pairs_are_rejected(read_text, monkeypatch):
-    monkeypatch.setattr(samples, "MAX_PAIR_COUNT", 3)
-    with pytest.raises(CrossfaceError, match="has 4 pairs, and the limit is 3"):
-        get_protocol_indices(read_text(CLEAN))
+def test_too_many_pairs_are_rejected(tmp_path):
+    table = pd.DataFrame(
+        {"path": "a.png", "spectrum": ["visible", "thermal"] * 10_001, "subject": "a", "split": "test"}
+    )
+    with pytest.raises(CrossfaceError, match="has 100,020,001 pairs, and the limit is 100,000,000"):
+        samples.Dataset(tmp_path, table).get_protocols("test")
 
 
 def test_explicit_protocols_replace_the_conditions(read_text):

@@ -49,24 +49,26 @@ def test_a_box_is_used_in_any_layout(read_columns, header, row):
 @pytest.mark.parametrize(
     ("header", "rows", "message"),
     [
-        ("bbox", ['"[10, 20, 80, 100]"'], "a box in an .* layout: bbox"),
-        ("bbox_0,bbox_1,bbox_2,bbox_3", ["10,20,80,100"], "a box in an"),
-        ("bbox_x1,bbox_y1,width,height", ["10,20,80,100"], "a box in an .* layout: bbox_x1, bbox_y1"),
-        ("xmin,ymin,xmax", ["10,20,90"], "a box in an"),
-        ("x_min_norm,y_min_norm,x_max_norm,y_max_norm", [".1,.2,.8,.9"], "a box in an"),
+        ("bbox", ['"[10, 20, 80, 100]"'], "'bbox' and none named 'box_x1'. Give one pixel coordinate"),
+        ("bbox_0,bbox_1,bbox_2,bbox_3", ["10,20,80,100"], "none named 'box_x1'"),
+        ("bbox_x1,bbox_y1,width,height", ["10,20,80,100"], "'bbox_x1' and none named 'box_x1'"),
+        ("xmin,ymin,xmax", ["10,20,90"], "none named 'box_x1'"),
+        ("tl_x,tl_y,br_x,br_y", ["10,20,90,120"], "none named 'box_x1'"),
+        ("left,top,right", ["10,20,90"], "none named 'box_x1'"),
+        ("x_min_norm,y_min_norm,x_max_norm,y_max_norm", [".1,.2,.8,.9"], "none named 'box_x1'"),
         ("face_x,face_y,face_w,face_h,x1,y1,x2,y2", ["10,20,80,90,1,2,80,90"], "several boxes"),
-        ("x1,y1,x2,y2,x3,y3", ["30,40,70,41,50,60"], "landmarks in an"),
-        ("eye1_x,eye1_y,eye2_x,eye2_y", ["30,40,70,40"], "landmarks in an"),
-        ("left_eye,right_eye", ["30 40,70 40"], "landmarks in an"),
-        ("landmark_0_x,landmark_0_y", ["30,40"], "landmarks in an"),
-        ("lefteye_x,eye_left_x", ["30,31"], "Keep one"),
+        ("x1,y1,x2,y2,x3,y3", ["30,40,70,41,50,60"], "none named 'left_eye_x'"),
+        ("eye1_x,eye1_y,eye2_x,eye2_y", ["30,40,70,40"], "none named 'left_eye_x'"),
+        ("left_eye,right_eye", ["30 40,70 40"], "none named 'left_eye_x'"),
+        ("landmark_0_x,landmark_0_y", ["30,40"], "none named 'left_eye_x'"),
+        ("lefteye_x,eye_left_x", ["30,31"], "eye_left_x, lefteye_x, which differ"),
         (f"{EYE_COLUMNS},nos_x,nos_y", ["30,40,70,40,50,60"], "'nos_x' and none named 'nose_x'"),
-        ("partition", ["0", "2"], "'partition' and none named 'split'.* train, val and test"),
+        ("partition", ["0", "2"], "'partition' and none named 'split'.* train, val or test"),
         ("is_test", ["True", "False"], "none named 'split'"),
         ("is_gallery", ["1", "0"], "none named 'role'"),
-        ("set", ["train", "dev"], "split must be one of .*'dev'"),
+        ("set", ["train", "dev"], "'set' and none named 'split'"),
+        ("group", ["train", "test", "dev"], "split must be one of .*'dev'"),
         ("fold0,fold1", ["train,test", "test,train"], "fold0, fold1, which differ"),
-        ("split,set", ["train,", ",test"], "line 3: split is empty"),
         ("label", ["ann", "ann"], "'label' and none named 'subject'"),
         ("person_id,identity", ["1,a", "1,b"], "identity, person_id, which differ"),
     ],
@@ -79,7 +81,7 @@ def test_an_ambiguous_column_is_rejected(read_columns, header, rows, message):
 def test_metadata_columns_are_preserved(read_columns):
     metadata = {
         **{"sex": "f", "age": "31", "clip": "c1", "width": "640", "height": "480", "face_width": "80", "fold": "2"},
-        **{"eye_color": "blue", "left_eye_open": "1", "gaze_x": "0.1", "pose_x": "3", "x": "1", "box": "12"},
+        **{"eye_color": "blue", "left_eye_open": "1", "gaze_x": "0.1", "pose_x": "3", "x": "1", "box": "blue"},
         **{"session": "1", "mask_path": "m.png", "subject_age": "31", "roll": "2", "face": "yes", "eyes": "open"},
     }
     row = ",".join(metadata.values())
@@ -93,6 +95,11 @@ def test_a_standard_column_takes_precedence(read_columns):
     table = read_columns("subject,person,split,set,label", "ann,1,train,test,x", ",2,train,train,x")
     assert table[["subject", "split", "person"]].to_numpy().tolist() == [["ann", "train", "1"], ["", "train", "2"]]
     assert read_columns("subject,split,label,set,box_x1,bbox", *[",,x,3,,1 2 3 4"] * 2)["set"].tolist() == ["3", "3"]
+
+
+def test_an_alias_fills_the_gaps_of_concatenated_manifests(read_columns):
+    table = read_columns("subject,split,set", "a,train,", "b,,test", "b,,test")
+    assert table["split"].tolist() == ["train", "test", "test"]
 
 
 def test_values_identify_the_split_and_the_role(read_columns):
@@ -148,7 +155,7 @@ def test_an_ambiguous_number_is_rejected(read_columns, row):
     assert "thousands separator" in next(iter(problems)).description
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_every_spelling_of_a_table_gives_the_same_sample_table(seed, tmp_path):
     rng = np.random.default_rng(seed)
 

@@ -3,17 +3,17 @@
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import product, zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from crossface.data.decoding.image_errors import ImageError
-from crossface.data.tables.number_formats import convert_numbers
+from crossface.data.tables.number_formats import MISSING_CELLS, convert_numbers
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 GRID_SUFFIXES = (*TEXT_SUFFIXES, ".npy")
@@ -26,7 +26,7 @@ MAX_COUNT = 65535
 SEPARATORS = ";\t|, "  # the comma is late because it may be a decimal mark
 NUMBER_PATTERN = re.compile(r"[+\-\u2212]?[.,]?\d[\d.,'\u2019 \u00a0\u202f]*(?:[eE][+-]?\d+)?")
 UNIT_PATTERN = re.compile("[ \u00a0]?[\u00b0\ufffd][CF]")
-MISSING_CELLS = ("", "nan", "na", "n/a", "#n/a", "inf", "-inf")
+NON_FINITE_CELLS = (*MISSING_CELLS, "inf", "-inf")
 GRID_HINT = "Export one frame, with one row of pixels a line."
 
 
@@ -43,10 +43,10 @@ def is_grid(file: str | PathLike[str]) -> bool:
             return any(_is_smooth(frame[_sample_row_indices(len(frame))].astype(float)) for frame in frames)
         if path.suffix.lower() not in TEXT_SUFFIXES or is_table(path):
             return False
-        rows, separator = _find_rows(_read_lines(path, MAX_TEXT_SIZE))
-        lines = [line for _, line in rows[1:-1]]  # without a row of indices, and a truncated row
-        sample = [_split_cells(lines[index], separator)[1:] for index in _sample_row_indices(len(lines))]
-        return len(rows) >= MIN_SIDE and _is_smooth(pd.DataFrame(map(_convert_leniently, sample)).to_numpy())
+        rows, separator = _find_rows(path, MAX_TEXT_SIZE)
+        lines = list(rows.values())[1:-1]  # without a row of indices, and a truncated row
+        cells = _split_lines((lines[index] for index in _sample_row_indices(len(lines))), separator, "")
+        return len(rows) >= MIN_SIDE and _is_smooth(convert_numbers(cells[:, 1:], MAX_COUNT)[0])
     except OSError, ValueError, IndexError, ImageError:
         return False
 
@@ -56,7 +56,7 @@ def is_table(file: Path) -> bool:
     if file.suffix.lower() not in TEXT_SUFFIXES:
         return False
     try:
-        return not _find_rows(_read_lines(file, HEAD_SIZE))[0]
+        return not _find_rows(file, HEAD_SIZE)[0]
     except OSError:
         return True
 
@@ -111,28 +111,28 @@ def read_grid(file: Path) -> NDArray[Any]:
 def _read_text_grid(file: Path) -> NDArray[np.float64]:
     if file.stat().st_size > MAX_TEXT_SIZE:
         raise ImageError("The text file is too large for one grid of temperatures", GRID_HINT)
-    lines = _read_lines(file, MAX_TEXT_SIZE)
-    numbered_rows, separator = _find_rows(lines)
-    if len(numbered_rows) < MIN_SIDE:
+    rows, separator = _find_rows(file, MAX_TEXT_SIZE)
+    if len(rows) < MIN_SIDE:
         raise ImageError(f"The text file has no grid of at least {MIN_SIDE} x {MIN_SIDE} numbers", GRID_HINT)
-    line_indices = [index for index, _ in numbered_rows]
-    rows = [_split_cells(line, separator) for _, line in numbered_rows]
-    if _is_index(rows[0][1:]):
-        line_indices, rows = line_indices[1:], rows[1:]
-    row_indices = set(line_indices)
-    for index in range(line_indices[0], line_indices[-1]):
-        if index not in row_indices and lines[index].strip(f'{SEPARATORS}"'):
-            raise ImageError(f"Line {index + 1} interrupts the grid, so it may hold several frames", GRID_HINT)
-    width = max(map(_count_cells, rows))
-    for index, row in zip(line_indices, rows, strict=True):
-        if len(row) < width or (row is rows[-1] and len(row) < len(rows[-2]) == len(rows[0])):
-            raise ImageError(f"Line {index + 1} has {len(row)} cells, and other rows have more", "Export it again.")
-    cells = np.array([row[:width] for row in rows], dtype=object)
-    if sum(label.lower().startswith("frame") for label in cells[:, 0]) > 1:
-        raise ImageError("The text file holds several frames", GRID_HINT)
-    while not "".join(cells[1:, 0]).strip():  # an empty margin, or FLIR Tools' `Frame 1` before the first row
-        cells = cells[:, 1:]
-    values = _convert_cells(cells[:, 1:] if _is_index(list(cells[:, 0])) else cells, line_indices)
+    line_numbers, cells = list(rows), _split_lines(rows.values(), separator, None)
+    if _is_index(filter(None, cells[0, 1:])):
+        line_numbers, cells = line_numbers[1:], cells[1:]
+    # The margins are empty, except for FLIR Tools' `Frame 1` before the first row.
+    columns = [index for index, column in enumerate(cells[1:].T) if "".join(filter(None, column)).strip()]
+    cells = cells[:, min(columns, default=0) : max(columns, default=0) + 1]
+    for line_number, last_cell in zip(line_numbers, cells[:, -1], strict=True):
+        if last_cell is None:
+            raise ImageError(
+                f"Line {line_number} has too few cells: it is truncated, or separates several frames", GRID_HINT
+            )
+    cells = cells[:, 1:] if _is_index(cells[:, 0]) else cells
+    values, is_invalid, is_undecided = convert_numbers(cells, MAX_COUNT)
+    for row_index, column_index in np.argwhere(is_invalid | is_undecided)[:1]:
+        raise ImageError(
+            f"Line {line_numbers[row_index]} has {cells[row_index, column_index]!r}, which is not a number or has an "
+            "ambiguous decimal mark",
+            "Correct or clear that cell. A file cannot hold several frames.",
+        )
     if not _is_smooth(values[_sample_row_indices(len(values))]):
         raise ImageError(
             "The numbers do not form an image: they are a table, a blank frame, or split at their decimal commas",
@@ -141,24 +141,25 @@ def _read_text_grid(file: Path) -> NDArray[np.float64]:
     return values
 
 
-def _read_lines(file: Path, max_size: int) -> list[str]:
+def _find_rows(file: Path, max_size: int) -> tuple[dict[int, str], str]:
+    """Return the non-empty lines from a grid's first row to its last, by line number, and their separator.
+
+    Only the first `max_size` bytes of `file` are read. A table has no such lines.
+    """
     with file.open("rb") as stream:
         data = stream.read(min(max_size, file.stat().st_size))
     # Only title lines and units are not ASCII, so a wrongly decoded character is harmless.
     text = data.decode(json.detect_encoding(data), errors="replace")
-    return (UNIT_PATTERN.sub("", text) if "\u00b0" in text or "\ufffd" in text else text).splitlines()
-
-
-def _find_rows(lines: list[str]) -> tuple[list[tuple[int, str]], str]:
-    """Return the index and text of the grid's lines, and their separator. There is no line if `lines` are a table."""
-    for first_index, line in enumerate(lines[:200]):
-        for separator in SEPARATORS:
-            if line.count(separator) >= MIN_SIDE - 1 and _is_numeric_row(cells := _split_cells(line, separator)):
-                if any(_is_named_header(title, separator, len(cells)) for title in lines[:first_index]):
-                    return [], ""
-                rows = list(enumerate(lines))[first_index:]
-                return [row for row in rows if _is_grid_line(row[1], separator, len(cells))], separator
-    return [], ""
+    lines = (text if text.isascii() else UNIT_PATTERN.sub("", text)).splitlines()
+    for (start, line), separator in product(enumerate(lines[:200]), SEPARATORS):
+        if line.count(separator) >= MIN_SIDE - 1 and _is_numeric_row(cells := _split_cells(line, separator)):
+            if any(_is_named_header(title, separator, len(cells)) for title in lines[:start]):
+                break
+            while len(lines) > start and not _is_grid_line(lines[-1], separator, len(cells)):
+                lines.pop()
+            rows = enumerate(lines[start:], start + 1)
+            return {number: row for number, row in rows if row.strip(f'{SEPARATORS}"')}, separator
+    return {}, ""
 
 
 def _is_named_header(line: str, separator: str, width: int) -> bool:
@@ -171,14 +172,13 @@ def _is_grid_line(line: str, separator: str, width: int) -> bool:
     """Return whether `line`, which follows a row of `width` cells, is a row too. It may be truncated or invalid."""
     if line.count(separator) < width / 2:
         return separator in line and NUMBER_PATTERN.fullmatch(line.lstrip(separator).split(separator)[0]) is not None
-    return bool(
-        line.split(separator, MIN_SIDE // 3)[-1].strip(f'{SEPARATORS}"')
-    )  # a summary fills the first cells only
+    # A summary fills the first cells only.
+    return bool(line.split(separator, MIN_SIDE // 3)[-1].strip(f'{SEPARATORS}"'))
 
 
 def _is_numeric_row(cells: list[str]) -> bool:
     values = [cell.strip() for cell in cells[1:] if cell.strip()]
-    number_count = sum(bool(NUMBER_PATTERN.fullmatch(cell)) or cell.lower() in MISSING_CELLS for cell in values)
+    number_count = sum(bool(NUMBER_PATTERN.fullmatch(cell)) or cell.lower() in NON_FINITE_CELLS for cell in values)
     return number_count >= max(0.9 * len(values), MIN_SIDE / 2)
 
 
@@ -188,41 +188,16 @@ def _split_cells(line: str, separator: str) -> list[str]:
     return line.split(None if separator == " " else separator)
 
 
-def _count_cells(cells: list[str]) -> int:
-    """Return the number of `cells` without the empty ones at the end."""
-    return next((count for count in range(len(cells), 0, -1) if cells[count - 1].strip()), 0)
+def _split_lines(lines: Iterable[str], separator: str, padding: str | None) -> NDArray[Any]:
+    """Return the (lines, columns) cells, with `padding` at the end of short lines."""
+    return np.array(list(zip_longest(*(_split_cells(line, separator) for line in lines), fillvalue=padding)), object).T
 
 
-def _is_index(cells: list[str]) -> bool:
+def _is_index(cells: Iterable[str]) -> bool:
     """Return whether `cells` count up in steps of 1, as `0, 1, 2` and `Column 1, Column 2` do."""
     matches = [re.fullmatch(r"\D*(\d+)(?:[.,]0+(?:[eE]\+0+)?)?\D*", cell) for cell in cells if cell.strip()]
     indices = [int(match[1]) for match in matches if match]
     return len(indices) == len(matches) >= MIN_SIDE / 2 and bool((np.diff(indices) == 1).all())
-
-
-def _convert_leniently(cells: Sequence[str]) -> NDArray[np.float64]:
-    return np.asarray(pd.to_numeric(np.array([cell.replace(",", ".") for cell in cells], object), "coerce"), float)
-
-
-def _convert_cells(cells: NDArray[Any], line_indices: list[int]) -> NDArray[np.float64]:
-    """Convert (height, width) strings to floats. `line_indices` has the line of each row, for errors."""
-    try:
-        values = np.array("\n".join(cells.flat).replace(",", ".").split("\n"), float).reshape(cells.shape)
-        is_large = values >= 100
-        if not is_large.any() or (values[is_large] % 1).any() or not (values % 1).any():  # else `980` beside `1,250`
-            return values
-    except ValueError:
-        pass  # an empty cell, digit grouping or text
-    codes, texts = pd.factorize(cells.ravel())
-    table = pd.DataFrame({"value": ["" if text.strip().lower() in MISSING_CELLS else text for text in texts]})
-    numbers, is_invalid, is_undecided = (part["value"].to_numpy()[codes] for part in convert_numbers(table, MAX_COUNT))
-    for index in np.flatnonzero(is_invalid | is_undecided)[:1]:
-        line_number = line_indices[index // cells.shape[1]] + 1
-        raise ImageError(
-            f"Line {line_number} has {cells.flat[index]!r}, which is not a number or has an ambiguous decimal mark",
-            "Correct or clear that cell, or export the temperatures again without thousands separators.",
-        )
-    return numbers.reshape(cells.shape)
 
 
 def _sample_row_indices(row_count: int) -> NDArray[np.intp]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from crossface.data.cache import directory as cache
+from crossface.data.cache.directory import get_cache_entry, require_space
 from crossface.data.readers.tree import is_ignored_name
 from crossface.errors import CrossfaceError
 from crossface.runtime.files import get_file_signature
@@ -31,19 +31,14 @@ def extract_archive(dataset: str, source: Path | Callable[[Path], Path]) -> Path
     version = "hub"
     if isinstance(source, Path):
         version = hashlib.sha256(repr(get_file_signature(str(source.resolve()))).encode()).hexdigest()[:12]
-    with cache.get_cache_entry(f"{dataset}-v1-{version}") as directory:
-        extracted_directory, temporary_directory, download_directory = (
-            directory / "files",
-            directory / "unpacking",
-            directory / "download",
-        )
-        if not extracted_directory.is_dir():
-            file = source if isinstance(source, Path) else source(download_directory)
-            shutil.rmtree(temporary_directory, ignore_errors=True)
+    with get_cache_entry(f"{dataset}-v1-{version}") as directory:
+        if not (extracted_directory := directory / "files").is_dir():
+            file = source if isinstance(source, Path) else source(directory / "download")
+            shutil.rmtree(temporary_directory := directory / "unpacking", ignore_errors=True)
             temporary_directory.mkdir()
             _extract_members(file, temporary_directory)
             temporary_directory.rename(extracted_directory)
-        shutil.rmtree(download_directory, ignore_errors=True)
+        shutil.rmtree(directory / "download", ignore_errors=True)
     return extracted_directory
 
 
@@ -53,7 +48,7 @@ def _extract_members(file: Path, directory: Path) -> None:
             members = [
                 member for member in archive.infolist() if not any(map(is_ignored_name, Path(member.filename).parts))
             ]
-            cache.require_space(directory, sum(member.file_size for member in members))
+            require_space(directory, sum(member.file_size for member in members))
             with create_progress_bar("Unpacking", len(members), "files") as progress_bar:
                 for member in members:
                     archive.extract(member, directory)

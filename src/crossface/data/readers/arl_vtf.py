@@ -1,22 +1,21 @@
 """`data=arl_vtf`: the ARL Visible-Thermal Face dataset (Poster et al., WACV 2021) and its protocols."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt, validate_call
 
+from crossface.data.clips import build_clip_ids
 from crossface.data.decoding.images import ImageError
 from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.problems import report_warning
-from crossface.data.readers.locations import find_existing_paths
 from crossface.data.readers.published import compare_counts
-from crossface.data.readers.recordings import build_clip_ids
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Dataset, Protocol
 from crossface.data.spectra import VISIBLE
-from crossface.data.tables import parsing as tables
-from crossface.data.tables.geometry_columns import MAX_COORDINATE
 from crossface.data.tables.geometry_table import validate_geometry
+from crossface.data.tables.parsing import normalize_column_name, parse_paths, read_long_table, read_text
 from crossface.data.tables.text import map_to_categories
 from crossface.errors import CrossfaceError, format_examples
 from crossface.plugins import register
@@ -103,10 +102,8 @@ def read_arl_vtf(
         for probe, probe_rows in probes.items()
         for gallery, gallery_rows in galleries.items()
     ]
-    samples = samples.astype(dict.fromkeys(["subject", "camera", "condition", "spectrum"], str))
-    samples = samples.set_index("line")  # only these rows' numbers are parsed: they are a quarter of the file
-    geometry = tables.parse_numbers(file, samples.filter(GEOMETRY), MAX_COORDINATE).reindex(columns=GEOMETRY)
-    samples = samples.assign(**{name: geometry[name] for name in GEOMETRY})
+    samples = samples.astype(dict.fromkeys(["subject", "camera", "condition", "eyewear", "spectrum"], str))
+    samples = samples.set_index("line").assign(**{name: np.nan for name in GEOMETRY if name not in samples})
     samples = validate_geometry(file, _drop_hidden_landmarks(samples))
     if clips:
         samples["clip"] = build_clip_ids(samples[["subject", "condition", "eyewear", "camera"]])
@@ -119,16 +116,17 @@ def _read_metadata(file: Path, landmarks: dict[str, str]) -> pd.DataFrame:
         raise CrossfaceError(
             f"data.landmarks has no key {format_examples(sorted(unknown))}. Its keys are {', '.join(LANDMARKS)}."
         )
-    sources = BOX_COLUMNS | {name: tables.normalize_column_name(column) for name, column in landmarks.items()}
-    raw = tables.read_table(file, ["camera", "condition", "subid", "filepath", *sources.values()], ["eyewear"])
+    sources = BOX_COLUMNS | {name: normalize_column_name(column) for name, column in landmarks.items()}
+    coordinates = list(sources.values())
+    raw = read_long_table(file, [["camera", "condition", "subid", "filepath", *coordinates]], coordinates)
     table = pd.DataFrame(
         {
             "path": raw["filepath"],
-            "subject": map_to_categories(raw["subid"]),
+            "subject": raw["subid"],
             "camera": map_to_categories(raw["camera"], str.upper),
             "condition": map_to_categories(raw["condition"], str.lower),
             "eyewear": raw.get("eyewear", ""),
-            **{name: raw[column] for name, column in sources.items()},
+            **{name: raw[column].astype(float) for name, column in sources.items()},
         },
         copy=False,
     )
@@ -136,7 +134,7 @@ def _read_metadata(file: Path, landmarks: dict[str, str]) -> pd.DataFrame:
 
 
 def _read_entries(file: Path) -> list[str]:
-    return tables.read_text(file).split()
+    return read_text(file).split()
 
 
 def _read_test_sets(
@@ -205,8 +203,8 @@ def _drop_hidden_landmarks(samples: pd.DataFrame) -> pd.DataFrame:
 
 def _drop_missing_files(root: Path, table: pd.DataFrame, split_name: str) -> pd.DataFrame:
     """Drop the rows whose image does not exist: the release lists some frames that it does not contain."""
-    table = table.assign(path="images/" + tables.parse_paths(table["path"]))
-    present = find_existing_paths(root, table["path"].tolist())
+    table = table.assign(path="images/" + parse_paths(table["path"]))
+    present = np.array([os.path.exists(f"{root}/{path}") for path in table["path"].tolist()], bool)  # noqa: PTH110
     if not present.any():
         raise CrossfaceError(f"None of the {split_name} images is in {root / 'images'}. Unpack them there.")
     report_warning(f"Missing {split_name} images are left out", table["path"][~present])

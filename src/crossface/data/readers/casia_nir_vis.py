@@ -11,7 +11,7 @@ from crossface.data.readers import tree
 from crossface.data.readers.published import compare_counts, count_samples
 from crossface.data.samples import Dataset
 from crossface.data.spectra import NIR, VISIBLE
-from crossface.data.tables import parsing as tables
+from crossface.data.tables.parsing import parse_paths, read_text
 from crossface.errors import CrossfaceError
 from crossface.plugins import register
 
@@ -62,7 +62,7 @@ def _read_list(root: Path, name: str, fold: object) -> pd.DataFrame:
     file = root / "protocols" / f"{name}_{fold}.txt"
     if not file.is_file():
         raise CrossfaceError(f"There is no {file}. Set data.root to the directory that contains {ROOT_CONTENTS}")
-    entries = tables.parse_paths(pd.Series(tables.read_text(file).split(), dtype=str))
+    entries = parse_paths(pd.Series(read_text(file).split(), dtype=str))
     table = tree.parse_path_fields(entries, LAYOUT)
     report_error(f"{file} must list paths such as s1\\NIR\\00001\\001.bmp", entries[~entries.isin(table["path"])])
     spectrum, split = LISTS[name]

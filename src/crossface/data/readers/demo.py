@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
-from crossface.data.cache import directory as cache
+from crossface.data.cache.directory import get_cache_entry
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import LANDMARKS, Dataset
 from crossface.data.spectra import THERMAL, VISIBLE
@@ -63,7 +63,7 @@ def read_demo(**options: float) -> Dataset:
     """Return the synthetic dataset for `options`, the fields of `DemoConfig`. It is rendered into the cache once."""
     config = DemoConfig.model_validate(options)
     values = config.model_dump(exclude_defaults=not config.has_visits).values()
-    with cache.get_cache_entry("-".join(map(str, [f"demo-v{VERSION}", *values])).replace(".", "p")) as directory:
+    with get_cache_entry("-".join(map(str, [f"demo-v{VERSION}", *values])).replace(".", "p")) as directory:
         if not (directory / "manifest.csv").exists():
             write_demo(directory, config)
     return read_manifest(directory)

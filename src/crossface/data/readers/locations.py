@@ -3,39 +3,13 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
-
-
-def find_existing_paths(root: Path, paths: Sequence[str]) -> NDArray[np.bool_]:
-    """Return whether each of `paths`, which have forward slashes, exists under `root` or as an absolute path.
-
-    A directory is listed once, which is several times faster than a system call for each of its files.
-    """
-
-    @cache
-    def list_names(directory: str) -> set[str]:
-        with suppress(OSError, ValueError), os.scandir(root / directory) as entries:
-            return {entry.name for entry in entries if not entry.is_symlink()}
-        return set()
-
-    # A path that is not listed may be a link, or be spelled differently on a case-insensitive file system.
-    return np.array(
-        [
-            path[(start := path.rfind("/") + 1) :] in list_names(path[:start])
-            or os.path.exists(os.path.join(root, path))  # noqa: PTH110, PTH118
-            for path in paths
-        ],
-        bool,
-    )
 
 
 def resolve_paths(root: Path, paths: pd.Series) -> pd.Series:
@@ -52,7 +26,7 @@ def resolve_paths(root: Path, paths: pd.Series) -> pd.Series:
     """
 
     @cache
-    def list_entries(directory: str) -> dict[str, list[str]]:
+    def list_spellings(directory: str) -> dict[str, list[str]]:
         spellings: dict[str, list[str]] = {}
         with suppress(OSError, ValueError):
             for name in os.listdir(root / directory):  # noqa: PTH208
@@ -60,28 +34,23 @@ def resolve_paths(root: Path, paths: pd.Series) -> pd.Series:
         return spellings
 
     @cache
-    def resolve_path(path: str) -> str | None:
-        if os.path.exists(os.path.join(root, path)):  # noqa: PTH110, PTH118  (a Path for each row takes seconds)
-            return path
+    def find_directory(path: str) -> str | None:
+        return path if os.path.isdir(root / path) else find_path(path)  # noqa: PTH112  (it never raises)
+
+    def find_path(path: str) -> str | None:
         parent, slash, name = path.rpartition("/")
-        directory = resolve_path(parent) if parent else ""
-        matches = [] if directory is None else list_entries(directory + slash).get(_fold_name(name), [])
+        directory = find_directory(parent)
+        matches = [] if directory is None else list_spellings(directory + slash).get(_fold_name(name), [])
+        matches = [name] if name in matches else matches
         return f"{directory}{slash}{matches[0]}" if len(matches) == 1 else None
 
-    is_missing = ~find_existing_paths(root, paths.tolist())
-    path_list = paths[is_missing].tolist()
-    windows_paths = [path for path in path_list if WINDOWS_ROOT.match(path) and not resolve_path(path)]
-    first_path = min(windows_paths, default="")
-    candidates = (first_path[: slash.end()] for slash in re.finditer("/+", first_path))
-    prefixes = [prefix for prefix in candidates if max(windows_paths).startswith(prefix)]  # and so do those between
+    windows_paths = [path for path in paths.tolist() if WINDOWS_ROOT.match(path)]
+    shared = os.path.commonprefix(windows_paths)  # noqa: RUF071
     prefix = max(
-        prefixes,
-        key=lambda candidate: sum(bool(resolve_path(path.removeprefix(candidate))) for path in windows_paths[:100]),
-        default="",
+        ["", *(shared[: slash.end()] for slash in re.finditer("/+", shared))],
+        key=lambda candidate: sum(bool(find_path(path.removeprefix(candidate))) for path in windows_paths[:100]),
     )
-    resolved = paths.to_numpy(object, copy=True)
-    resolved[is_missing] = [resolve_path(path) or resolve_path(path.removeprefix(prefix)) or path for path in path_list]
-    return pd.Series(resolved, paths.index, str, paths.name)
+    return pd.Series([find_path(path.removeprefix(prefix)) or path for path in paths.tolist()], paths.index, str)
 
 
 def _fold_name(name: str) -> str:

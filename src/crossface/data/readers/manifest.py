@@ -11,16 +11,18 @@ from crossface.data.problems import report_warning
 from crossface.data.readers.locations import resolve_paths
 from crossface.data.samples import COLUMN_DEFAULTS, GEOMETRY, Dataset, Protocol
 from crossface.data.spectra import SPECTRA
-from crossface.data.tables import parsing as tables
-from crossface.data.tables.columns import rename_label_columns
-from crossface.data.tables.geometry_columns import parse_geometry_columns
+from crossface.data.tables.columns import ROLES, SPLITS, standardize_columns
 from crossface.data.tables.geometry_table import validate_geometry
+from crossface.data.tables.parsing import (
+    parse_choices,
+    parse_paths,
+    read_table,
+    reject_case_variants,
+    report_invalid_cells,
+)
 from crossface.data.tables.text import map_to_categories, normalize_cells, normalize_subjects, normalize_text
 from crossface.errors import CrossfaceError
 from crossface.plugins import register
-
-SPLITS = {"": "train", "train": "train", "val": "val", "validation": "val", "test": "test"}
-ROLES = {"gallery": "gallery", "probe": "probe"}
 
 
 @register("reader", "manifest")
@@ -42,12 +44,12 @@ def read_rows(root: str | Path) -> tuple[Path, pd.DataFrame]:
     if not file.is_file():
         raise CrossfaceError(f"There is no {file}. Set data.root to a manifest or its directory, or use data=folders.")
 
-    table = tables.read_table(file, required=["path", "spectrum"])
-    paths = tables.parse_paths(table["path"])
+    table = read_table(file, required=["path", "spectrum"])
+    paths = parse_paths(table["path"])
     is_hidden = np.array([path.startswith(".", path.rfind("/") + 1) or "/__MACOSX/" in f"/{path}" for path in paths])
     report_warning(f"{file}: hidden files are left out", paths[is_hidden])
     table = table.assign(path=resolve_paths(file.parent, paths))[~is_hidden]
-    return file, validate_rows(file, rename_label_columns(file, table))
+    return file, validate_rows(file, standardize_columns(file, table))
 
 
 def validate_rows(source: Path, table: pd.DataFrame) -> pd.DataFrame:
@@ -55,7 +57,7 @@ def validate_rows(source: Path, table: pd.DataFrame) -> pd.DataFrame:
 
     Args:
         source: The file or directory that error messages name.
-        table: Text cells, with at least the columns `path` and `spectrum`.
+        table: Text cells, with at least the columns `path` and `spectrum`. Any `GEOMETRY` columns are floats.
 
     Returns:
         The parsed table. Under `crossface check`, rows without a valid path, spectrum or split are dropped.
@@ -63,27 +65,27 @@ def validate_rows(source: Path, table: pd.DataFrame) -> pd.DataFrame:
     Raises:
         CrossfaceError: If a cell is invalid or a path is repeated, except under `crossface check`.
     """
-    table = table.assign(**{name: "" for name in COLUMN_DEFAULTS if name not in table})
+    defaults: dict[str, Any] = {**dict.fromkeys(COLUMN_DEFAULTS, ""), **dict.fromkeys(GEOMETRY, np.nan)}
+    table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
     table = table.assign(
-        spectrum=tables.parse_choices(source, table["spectrum"], SPECTRA),
-        split=tables.parse_choices(source, table["split"], SPLITS),
-        role=tables.parse_choices(source, table["role"], {"": "", **ROLES}).fillna(""),
+        spectrum=parse_choices(source, table["spectrum"], SPECTRA),
+        split=parse_choices(source, table["split"], {"": "train", **SPLITS}),
+        role=parse_choices(source, table["role"], {"": "", **ROLES}).fillna(""),
         subject=normalize_subjects(table["subject"]),
         condition=map_to_categories(table["condition"], lambda text: normalize_text(text).lower()).astype(str),
     )
-    table = parse_geometry_columns(source, table)
     path = table["path"]
-    empty = tables.report_invalid_cells(source, path, path == "", "is empty")
+    empty = report_invalid_cells(source, path, path == "", "is empty")
     is_repeated = path.duplicated()
     if FRAME in table:  # a video may have a row for each face of each frame
         is_frame = table[FRAME] != ""
         is_repeated = is_repeated.mask(
             is_frame.groupby(path).transform("all"), table.duplicated(["path", FRAME, *GEOMETRY])
         )
-    duplicated = tables.report_invalid_cells(source, path, is_repeated & ~empty, "is listed twice")
-    has_control = map_to_categories(table["subject"]).str.contains(r"[\x00-\x08\x0e-\x1f\x7f-\x9f]")
-    tables.report_invalid_cells(source, table["subject"], has_control, "has a control character")
-    tables.reject_case_variants(source, table["subject"])
+    duplicated = report_invalid_cells(source, path, is_repeated & ~empty, "is listed twice")
+    has_control = table["subject"].astype("category").str.contains(r"[\x00-\x08\x0e-\x1f\x7f-\x9f]")
+    report_invalid_cells(source, table["subject"], has_control, "has a control character")
+    reject_case_variants(source, table["subject"])
     return validate_geometry(source, table)[~(empty | duplicated)].dropna(subset=["spectrum", "split"])
 
 
@@ -99,17 +101,15 @@ def build_dataset(file: Path, table: pd.DataFrame, **dataset_fields: Any) -> Dat
 
 
 def _read_protocols(file: Path, manifest_paths: pd.Series) -> list[Protocol]:
-    table = tables.read_table(file, required=["protocol", "role", "path"])
+    table = read_table(file, required=["protocol", "role", "path"])
     file_indices, paths = manifest_paths.factorize()  # a video's path stands for all its rows
     table = table.assign(
         protocol=normalize_cells(table["protocol"]),
-        role=tables.parse_choices(file, table["role"], ROLES),
-        file=pd.Index(paths).get_indexer(pd.Index(resolve_paths(file.parent, tables.parse_paths(table["path"])))),
+        role=parse_choices(file, table["role"], ROLES),
+        file=pd.Index(paths).get_indexer(pd.Index(resolve_paths(file.parent, parse_paths(table["path"])))),
     )
-    unnamed = tables.report_invalid_cells(file, table["protocol"], table["protocol"] == "", "is empty")
-    table = table[
-        ~(unnamed | tables.report_invalid_cells(file, table["path"], table["file"] < 0, "is not in the manifest"))
-    ]
+    unnamed = report_invalid_cells(file, table["protocol"], table["protocol"] == "", "is empty")
+    table = table[~(unnamed | report_invalid_cells(file, table["path"], table["file"] < 0, "is not in the manifest"))]
     return [
         Protocol(
             rows["protocol"].iloc[0],

@@ -4,13 +4,13 @@ import re
 
 import pandas as pd
 
-from crossface.data.readers.manifest import ROLES, SPLITS
 from crossface.data.spectra import SPECTRA
+from crossface.data.tables.columns import ROLES, SPLITS
 from crossface.errors import CrossfaceError
 
 FIELD_VALUES = {"spectrum": SPECTRA, "split": SPLITS, "role": ROLES}
 FIELDS = dict.fromkeys(["subject", "condition", "clip"], "[^/]+?") | {
-    name: "|".join(sorted(filter(None, values), key=len, reverse=True)) for name, values in FIELD_VALUES.items()
+    name: "|".join(sorted(values, key=len, reverse=True)) for name, values in FIELD_VALUES.items()
 }
 WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*?"}
 TOKEN = re.compile(r"(\{[^{}/]*\}|\*\*/?|\*)")

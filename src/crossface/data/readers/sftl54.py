@@ -12,13 +12,13 @@ import pandas as pd
 from pydantic import validate_call
 
 from crossface.data import hub
+from crossface.data.clips import build_clip_ids
 from crossface.data.problems import report_error, report_warning
 from crossface.data.readers import archives, tree
 from crossface.data.readers.published import compare_counts, count_samples
-from crossface.data.readers.recordings import build_clip_ids
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Dataset, Protocol
 from crossface.data.spectra import THERMAL, VISIBLE
-from crossface.data.tables import parsing as tables
+from crossface.data.tables.parsing import read_text
 from crossface.errors import CrossfaceError
 from crossface.plugins import register
 
@@ -115,13 +115,13 @@ def _download_archive(directory: Path) -> Path:
 def _read_annotations(directory: Path, nose_label: NoseLabel) -> Iterator[tuple[str, list[float]]]:
     """Yield each pair's name and geometry, from `labels.jsonl` (the Hub's copy) or `json/` (the authors' copy)."""
     if (file := directory / "labels.jsonl").is_file():
-        lines = enumerate(tables.read_text(file).splitlines(), 1)
+        lines = enumerate(read_text(file).splitlines(), 1)
         records = {f"{file}, line {number}": ("", line) for number, line in lines if line.strip()}
     else:
         files = [
             json_file for json_file in sorted(directory.glob("json/*.json")) if not tree.is_ignored_name(json_file.name)
         ]
-        records = {str(json_file): (json_file.name, tables.read_text(json_file)) for json_file in files}
+        records = {str(json_file): (json_file.name, read_text(json_file)) for json_file in files}
     if not records:
         raise CrossfaceError(f"{directory} has neither labels.jsonl nor json/. Unpack the whole of SF-TL54.")
     invalid_locations = []

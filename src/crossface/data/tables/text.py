@@ -32,18 +32,14 @@ def compute_subject_key(subject: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", JOINER_PATTERN.sub("", normalize_text(subject))).split())
 
 
-def map_to_categories(cells: pd.Series, convert: Callable[[str], str] = str) -> pd.Series:
+def map_to_categories(cells: pd.Series, convert: Callable[[str], str]) -> pd.Series:
     """Apply `convert` to the strings in `cells`, with one call for each distinct value, and return a categorical."""
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        codes, texts = cells.cat.codes.to_numpy(np.intp), np.asarray(cells.cat.categories)
-    else:  # equal cells are mostly adjacent, and comparing them is faster than hashing them
-        values = np.asarray(cells)
-        starts = np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
-        codes, texts = pd.factorize(values[starts])
-        codes = codes.repeat(np.diff(starts, append=len(values)))
-    converted_codes, categories = pd.Index(list(map(convert, texts)), dtype=str).factorize()
-    categorical = pd.Categorical.from_codes(np.append(converted_codes, -1)[codes], pd.Index(categories))
-    return pd.Series(categorical, cells.index, name=cells.name)
+    codes, texts = pd.factorize(np.asarray(cells))
+    # A missing cell has the code -1, and becomes the empty string.
+    converted_codes, categories = pd.factorize(np.array([*map(convert, texts), ""], object))
+    return pd.Series(
+        pd.Categorical.from_codes(converted_codes[codes], pd.Index(categories)), cells.index, name=cells.name
+    )
 
 
 def normalize_cells(cells: pd.Series) -> pd.Series:
