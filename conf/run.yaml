@@ -5,6 +5,8 @@ defaults:
   - data: demo  # the dataset and its reader
   - attention: mpa  # the attention module on each feature map
   - mode: unsupervised  # where the training labels come from
+  - labeler: default  # what finds the pseudo-labels
+  - head: default  # what is fitted after training to turn the feature maps into a template
   - recipe: adaptive  # a preset of the crop, clustering, training and template keys
   # The backbone must follow the recipe.
   - backbone: efficientnet_b0  # the pretrained network; a face recognizer also replaces the recipe's crop
@@ -24,8 +26,10 @@ defaults:
 seed: 0  # the seed of the weights, batches, augmentation and random subspaces
 weights: null  # a run directory or model file to start from, or to evaluate; evaluation fuses a list of them
 freeze_visible: false  # true trains a copy of the network for infrared alone, so visible templates do not change
+freeze_network: false  # true takes no gradient step: the run labels the images once, and fits the template
 resume: null  # a run directory to continue
 plugins: []  # modules to import, for the components that they register
+losses: {}  # further losses to add to `loss`, by name, each with its `weight` and options
 
 model:  # the lengths of the network's embedding and template
   embedding_size: null  # channels x 196 of a 1x1 projection before the attention, and so the real length only for a 14 x 14 map; null keeps the backbone's channels

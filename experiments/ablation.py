@@ -38,7 +38,7 @@ TEMPLATE_VARIANTS = [
     "model.template_size=256",
     "model.template_size=4096",
 ]
-NO_TRAINING = "trainer.max_epochs=1 trainer.limit_train_batches=1 optimizer.lr=1e-30 retain.template=0"
+NO_TRAINING = "freeze_network=true retain.template=0"
 
 
 def main() -> None:
@@ -67,7 +67,7 @@ def main() -> None:
             {get_run_directory(*run_key): build_overrides(*run_key) for run_key in run_keys}, args.jobs
         )
         for (variant, _), results in zip(run_keys, runs.values(), strict=True):
-            identity_count = results["epochs"][-1]["clusters"]
+            identity_count = (results.get("fit") or results["epochs"][-1])["clusters"]
             rows.append(
                 {"variant": variant, **get_percent_rates(results["protocols"]["all"]), "identities": identity_count}
             )

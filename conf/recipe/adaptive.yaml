@@ -28,6 +28,8 @@ clustering:  # how each epoch's pseudo-labels are found
   centre: true  # whether to subtract each spectrum's mean before clustering
   follow_radius: true  # with `eps`, whether later epochs adapt the radius to join the fraction of pairs that it first joined
   attach: 0.5  # an unmatched cluster joins its nearest identity if the next is at most this fraction as similar; 0 disables it
+  group_frames: true  # whether near-duplicates, and parts of very large clusters, count as clips
+  merge_identities: true  # whether to merge the identities whose clips, compared frame by frame, show one subject
   join_views: true  # whether to join the identities that show one subject from different directions
   collapse_guard: 1.0  # a refresh that loses this fraction of the identities keeps the previous labels; null disables it
 
@@ -64,8 +66,8 @@ template:  # the steps from an embedding to a template, which are fitted after t
   centre: true  # whether to subtract the spectrum's training mean
   whitening: 1.2  # how strongly the projection damps what varies within an identity; 0 disables it
   cohort: true  # whether the projection shortens the templates of faces that draw false accepts (cohort normalization)
-  cca: true  # whether to keep only the channel combinations that correlate between the spectra
-  views: true  # whether to move the maps of turned heads to the frontal grid, if the training images have such heads
+  cca: true  # whether the template and `clustering.join_views` keep only the channel combinations that correlate between the spectra
+  views: true  # whether labeling, the bank and the template tell turned heads from frontal ones, and move their maps to the frontal grid
   view_penalty: auto  # subtracted from the score of two images of one view, in impostor standard deviations; `auto` is calibrated on the training identities
   occlusion: true  # whether to use only the inner windows for an image whose hair and outline seem hidden
 

@@ -29,6 +29,8 @@ clustering:
   centre: true
   follow_radius: true
   attach: 0.0
+  group_frames: false
+  merge_identities: false
   join_views: false
   collapse_guard: 0.2
 

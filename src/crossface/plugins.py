@@ -8,7 +8,10 @@ from typing import Any, Literal, get_args
 
 from crossface.errors import CrossfaceError
 
-Kind = Literal["attention", "augmentation", "backbone", "clusterer", "loss", "matcher", "reader", "sampler"]
+Kind = Literal[
+    "attention", "augmentation", "backbone", "clusterer", "head", "labeler", "loss", "matcher", "reader", "sampler"
+]
+BUILT_IN = {"name": "default"}  # the `augmentation`, `head`, `labeler` or `sampler` that is no plug-in
 
 _factories: dict[Kind, dict[str, Callable[..., Any]]] = {kind: {} for kind in get_args(Kind)}
 

@@ -14,12 +14,16 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from crossface.clustering import dense_search, products
 from crossface.clustering.dbscan import run_dense_dbscan
 from crossface.clustering.points import DevicePoints
-from crossface.labeling.clips import ClipLabeler
+from crossface.defaults import resolve_section
+from crossface.labeling.annotations import Annotations
+from crossface.labeling.cluster_stage import ClusterStage
+from crossface.labeling.embedded_images import EmbeddedImages
+from crossface.labeling.labels import Labeler
 from crossface.labeling.matching import match_by_vote, match_hungarian, match_mutual_best
 from crossface.labeling.pseudo_labels import ClusteringConfig
+from crossface.labeling.stages import merge_identities
 from crossface.recognition.heads.feature_maps import MapLayout
 from crossface.training.device_storage import DeviceEmbeddedImages
-from crossface.training.embedded_images import EmbeddedImages
 
 CUDA = torch.device("cuda", 0)
 
@@ -86,12 +90,18 @@ def test_labels_on_a_gpu_are_those_of_the_cpu(eps, match, has_clips, monkeypatch
     generator, subjects = torch.Generator().manual_seed(0), np.arange(120) // 12
     centers, noise = (torch.randn(count, 1100, generator=generator) for count in (10, 120))
     embeddings, spectra = F.normalize(centers[subjects] + 0.7 * noise), np.tile(["visible", "thermal"], 60)
-    clips = np.arange(120) // 6 * 2 + (spectra == "visible") if has_clips else None
-    config = ClusteringConfig(eps=eps, min_samples=2, centre=True, follow_radius=True, attach=0.5, collapse_guard=None)
+    clips = np.arange(120) // 6 * 2 + (spectra == "visible") if has_clips else np.full(120, -1)
+    config = resolve_section(ClusteringConfig, "clustering", {"eps": eps, "min_samples": 2})
 
-    expected = ClipLabeler(config, spectra, "visible", match, clips=clips)(embeddings).labels
+    def compute_labels(points):
+        labeler = Labeler(
+            Annotations.from_spectra(spectra, clips=clips), [ClusterStage(config, match), merge_identities]
+        )
+        return labeler(EmbeddedImages(points, MapLayout([(1, 1, 1100)], False), spectra, np.zeros(120))).labels
+
+    expected = compute_labels(embeddings)
     with SimulatedCuda():
-        actual = ClipLabeler(config, spectra, "visible", match, clips=clips)(DevicePoints(embeddings.to(CUDA))).labels
+        actual = compute_labels(DevicePoints(embeddings.to(CUDA)))
     np.testing.assert_array_equal(actual, expected)
     assert adjusted_rand_score(subjects, actual) == 1
 

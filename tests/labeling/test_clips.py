@@ -6,12 +6,17 @@ import torch.nn.functional as F
 from crossface.clustering.groups import GroupMeans, group_near_duplicates, sample_members
 from crossface.clustering.points import View
 from crossface.defaults import resolve_section
-from crossface.labeling.clips import ClipLabeler
+from crossface.labeling.annotations import Annotations
+from crossface.labeling.cluster_stage import ClusterStage
 from crossface.labeling.constraints import apply_known_subjects
+from crossface.labeling.embedded_images import EmbeddedImages
 from crossface.labeling.identity_similarity import IdentityFrames, IdentitySimilarity, merge_split_identities
+from crossface.labeling.labels import Labeler
 from crossface.labeling.matching import match_mutual_best
 from crossface.labeling.pseudo_labels import ClusteringConfig
 from crossface.labeling.review import IdentityReview, compute_pose_separation, reduce_embeddings
+from crossface.labeling.stages import merge_identities, separate_distinct_clips
+from crossface.recognition.heads.feature_maps import MapLayout
 
 
 def simulate_recordings(seed, frame_counts, clip_count=2, frame_noise=0.1):
@@ -26,10 +31,16 @@ def simulate_recordings(seed, frame_counts, clip_count=2, frame_noise=0.1):
     return F.normalize(torch.from_numpy(vectors).float()), np.where(is_thermal, "thermal", "visible"), subjects, clips
 
 
-def build_labeler(spectra, clips=None, **config):
-    return ClipLabeler(
-        resolve_section(ClusteringConfig, "clustering", config), spectra, "visible", match_mutual_best, None, clips
-    )
+def build_labeler(spectra, clips=None, distinct_clips=(), **config):
+    clips = np.full(len(spectra), -1) if clips is None else clips
+    annotations = Annotations.from_spectra(spectra, clips=clips, distinct_clips=np.array(distinct_clips))
+    stage = ClusterStage(resolve_section(ClusteringConfig, "clustering", config), match_mutual_best)
+    return Labeler(annotations, [stage, merge_identities, separate_distinct_clips])
+
+
+def compute_labels(labeler, embeddings):
+    layout, spectra = MapLayout([(1, 1, 400)], level=False), labeler.annotations.spectra
+    return labeler(EmbeddedImages(embeddings, layout, spectra, np.zeros(len(spectra)))).labels
 
 
 def assert_same_partition(labels, expected):
@@ -40,21 +51,22 @@ def assert_same_partition(labels, expected):
 @pytest.mark.parametrize(("has_clips", "config"), [(True, {}), (False, {}), (True, {"eps": 0.6, "min_samples": 4})])
 def test_recordings_of_very_different_lengths_give_one_identity_a_subject(seed, has_clips, config):
     embeddings, spectra, subjects, clips = simulate_recordings(seed, np.geomspace(2, 150, 12).astype(int))
-    assert_same_partition(build_labeler(spectra, clips if has_clips else None, **config)(embeddings).labels, subjects)
+    labeler = build_labeler(spectra, clips if has_clips else None, **config)
+    assert_same_partition(compute_labels(labeler, embeddings), subjects)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_very_uneven_counts_of_distinct_frames_give_one_identity_a_subject(seed):
     embeddings, spectra, subjects, _ = simulate_recordings(seed, np.geomspace(2, 300, 14).astype(int), 1, 0.7)
     labeler = build_labeler(spectra)
-    assert_same_partition(labeler(embeddings).labels, subjects)
+    assert_same_partition(compute_labels(labeler, embeddings), subjects)
     assert len(set(labeler.groups)) < len(subjects) / 4
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_clips_frames_share_a_label_however_unlike_they_are(seed):
     embeddings, spectra, _, clips = simulate_recordings(seed, [5] * 10, frame_noise=4)
-    labels = build_labeler(spectra, clips)(View(embeddings)).labels  # a View stands for embeddings on disk
+    labels = compute_labels(build_labeler(spectra, clips), View(embeddings))  # a View stands for embeddings on disk
     assert len(set(zip(clips, labels, strict=True))) == len(set(clips))
 
 
@@ -62,9 +74,9 @@ def test_clips_that_were_seen_at_once_separate_two_subjects_who_look_alike():
     embeddings, spectra, subjects, clips = simulate_recordings(0, [4] * 12)
     embeddings[subjects == 1] = F.normalize(embeddings[subjects == 0] + 0.5 * embeddings[subjects == 1])
     labeler = build_labeler(spectra, clips)
-    assert len(set(labeler(embeddings).labels[subjects < 2])) == 1
-    labeler.distinct_clips = np.array([[0, 4], [8, 12]])
-    labels = labeler(embeddings).labels
+    assert len(set(compute_labels(labeler, embeddings)[subjects < 2])) == 1
+    labeler = build_labeler(spectra, clips, [[0, 4], [8, 12]])
+    labels = compute_labels(labeler, embeddings)
     assert labels[clips == 0][0] != labels[clips == 4][0] and len(set(labels)) == 12
     assert_same_partition(labels[subjects >= 2], subjects[subjects >= 2])
 
@@ -73,9 +85,9 @@ def test_distinct_images_are_not_grouped_and_groups_survive_a_checkpoint():
     embeddings, spectra, _, clips = simulate_recordings(0, [6] * 10, frame_noise=0.7)
     assert len(set(group_near_duplicates(embeddings, spectra, np.full(len(clips), -1)))) == len(clips)
     first, restored = build_labeler(spectra), build_labeler(spectra)
-    first(simulate_recordings(0, [6] * 10)[0])
+    compute_labels(first, simulate_recordings(0, [6] * 10)[0])
     restored.load_state_dict(first.state_dict())
-    restored(embeddings)
+    compute_labels(restored, embeddings)
     assert_same_partition(restored.groups, clips)
 
 

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from sklearn.metrics import adjusted_rand_score
 
 from crossface import CrossfaceError
-from crossface.clustering import radius
 from crossface.labeling.matching import match_by_vote, match_mutual_best
 from crossface.labeling.pseudo_labels import ClusteringConfig, PseudoLabeler
 
@@ -114,10 +113,8 @@ def test_unmatched_cluster_is_labeled_noise():
     np.testing.assert_array_equal(labels == -1, SUBJECTS[5:] == 0)
 
 
-@pytest.mark.parametrize("max_sample_size", [40, 2048])
 @pytest.mark.parametrize(("follow", "identity_count"), [(True, 10), (False, 2)])
-def test_the_radius_follows_as_distances_shrink(follow, identity_count, max_sample_size, monkeypatch):
-    monkeypatch.setattr(radius, "MAX_SAMPLE_SIZE", max_sample_size)
+def test_the_radius_follows_as_distances_shrink(follow, identity_count):
     labeler = make_paper_labeler(follow_radius=follow)
     assert labeler(simulate_embeddings()).radii == {"thermal": 0.6, "visible": 0.6}
     assert labeler(simulate_embeddings(crowding=4)).identity_count == identity_count

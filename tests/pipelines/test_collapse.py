@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from crossface import CrossfaceError
+from crossface.labeling.embedded_images import EmbeddedImages
 from crossface.labeling.pseudo_labels import Labeling, PseudoLabeler
 from crossface.pipelines.collapse import reject_collapse
-from crossface.training.embedded_images import EmbeddedImages
 
 
 def build_metrics(tar):

@@ -22,13 +22,13 @@ def bank():
 
 @pytest.mark.parametrize(("loss", "margin"), [(SoftmaxLoss(), 0), (CosFaceLoss(0.3), 0.3)])
 def test_the_loss_is_its_papers_formula(bank, loss, margin):
-    bank.loss, embeddings, total = loss, F.normalize(torch.randn(4, 6)), 0
+    embeddings, total = F.normalize(torch.randn(4, 6)), 0
     for embedding, label in zip(embeddings, LABELS, strict=True):
         terms = [math.exp(centroid @ embedding / 0.1) for centroid in bank.centroids]
         terms[label] *= math.exp(-margin / 0.1)
         total -= math.log(terms[label] / sum(terms))
     with torch.autocast("cpu"):
-        assert bank(embeddings, LABELS, LABELS % 2).item() == pytest.approx(total / 4, rel=1e-5)
+        assert bank(embeddings, LABELS, loss).item() == pytest.approx(total / 4, rel=1e-5)
 
 
 @pytest.mark.parametrize("size", [2, 12, 100])
@@ -37,7 +37,7 @@ def test_images_that_are_alike_enough_are_pulled_no_further_however_many_they_ar
     embeddings = torch.cat([alike.sqrt() * F.one_hot(labels), (1 - alike).sqrt() * torch.eye(2 * size)], dim=1)
     bank = MemoryBank(CONFIG.model_copy(update={"enough": 0.45}), SoftmaxLoss())
     bank.set_state(bank.compute_state(embeddings, labels.numpy(), np.zeros(2 * size, dtype=int)))
-    bank(embeddings.requires_grad_(), labels, labels).backward()
+    bank(embeddings.requires_grad_(), labels, bank.loss).backward()
     assert torch.equal(embeddings.grad.any(dim=1), labels == 0)
 
 

@@ -3,26 +3,28 @@ import pandas as pd
 import pytest
 import torch
 
-import crossface
-from crossface import CrossfaceError
-from crossface.labeling.pseudo_labels import Labeling, PseudoLabeler
-from crossface.training import embeddings
+from crossface import CrossfaceError, plugins
+from crossface.training import PseudoLabelCallback, embeddings
+
+SCRIPTED = "labeler=scripted", "trainer.limit_val_batches=0", "trainer.limit_train_batches=1"
 
 
 @pytest.fixture
 def set_identity_counts(monkeypatch):
-    """Makes the refreshes find these numbers of identities, in turn."""
+    """Makes the refreshes of `labeler=scripted` find these numbers of identities, in turn."""
 
     def set_counts(*counts):
         remaining = iter(counts)
-        monkeypatch.setattr(PseudoLabeler, "__call__", lambda *_: Labeling(np.arange(80) % next(remaining), {}, {}))
+        monkeypatch.setitem(
+            plugins._factories["labeler"], "scripted", lambda: lambda *_: np.arange(80) % next(remaining)
+        )
 
     return set_counts
 
 
-def test_a_collapse_keeps_the_previous_labels_and_says_so(set_identity_counts, run, paper, results, caplog):
+def test_a_collapse_keeps_the_previous_labels_and_says_so(set_identity_counts, run, small, results, caplog):
     set_identity_counts(10, 9, 7, 12)
-    directory = run("train", *paper, "trainer.max_epochs=4")
+    directory = run("train", *small, *SCRIPTED, "trainer.max_epochs=4", "clustering.collapse_guard=0.2")
     epochs = [(epoch["clusters"], epoch["kept_labels"]) for epoch in results(directory)["epochs"]]
     assert epochs == [(10, False), (9, False), (9, True), (12, False)]
     labels = pd.read_csv(directory / "pseudo_labels.csv")
@@ -33,7 +35,9 @@ def test_a_collapse_keeps_the_previous_labels_and_says_so(set_identity_counts, r
 
 def test_without_the_guard_only_a_total_collapse_stops(set_identity_counts, refusal, small, results, tmp_path):
     set_identity_counts(10, 3, 1)
-    message = refusal("train", *small, "trainer.max_epochs=3", "clustering.collapse_guard=null", directory=tmp_path)
+    message = refusal(
+        "train", *small, *SCRIPTED, "trainer.max_epochs=3", "clustering.collapse_guard=null", directory=tmp_path
+    )
     assert "from 3 linked identities to 1" in message
     assert [epoch["clusters"] for epoch in results(tmp_path)["epochs"]] == [10, 3]
 
@@ -42,27 +46,28 @@ def test_the_default_recipe_takes_a_coarser_granularity_and_survives_a_total_col
     set_identity_counts, run, small, results
 ):
     set_identity_counts(20, 8, 1, 8)
-    epochs = results(run("train", *small, "trainer.max_epochs=4"))["epochs"][:3]
+    epochs = results(run("train", *small, *SCRIPTED, "trainer.max_epochs=4"))["epochs"][:3]
     assert [(epoch["clusters"], epoch["kept_labels"]) for epoch in epochs] == [(20, False), (8, False), (8, True)]
 
 
 def test_a_start_with_one_identity_is_refused(set_identity_counts, refusal, small):
     set_identity_counts(1)
-    assert "several people appear in both" in refusal("train", *small)
+    assert "several people appear in both" in refusal("train", *small, *SCRIPTED)
 
 
 def test_supervised_labels_are_the_subjects(run, small, faces):
     labels = pd.read_csv(run("train", *small, "mode=supervised") / "pseudo_labels.csv")
     table = labels.merge(pd.read_csv(faces / "manifest.csv"))
-    assert table["epoch_2"].tolist() == table["subject"].str[-4:].astype(int).tolist()
+    assert table["epoch_1"].tolist() == table["subject"].str[-4:].astype(int).tolist()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("frozen", [False, True])
-def test_batch_norm_statistics_can_be_frozen(run, small, frozen):
-    directory = run("train", *small, "trainer.max_epochs=1", f"optimizer.freeze_batch_norm={frozen}")
-    start = run("train", *small, "trainer.max_epochs=0")
-    means = [crossface.load(item).network.backbone.model.bn1.running_mean for item in (start, directory)]
-    assert torch.equal(*means) == frozen
+def test_batch_norm_statistics_can_be_frozen(frozen, build_module, fit_module):
+    module = build_module(optimizer={"freeze_batch_norm": frozen})
+    initial_mean = module.network.backbone.model.bn1.running_mean.clone()
+    fit_module(module, [PseudoLabelCallback()], limit_train_batches=1, limit_val_batches=0)
+    assert torch.equal(module.model.network.backbone.model.bn1.running_mean, initial_mean) == frozen
 
 
 @pytest.mark.parametrize("recipe", ["small", "paper"])

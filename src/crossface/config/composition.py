@@ -29,6 +29,8 @@ PLUGIN_GROUPS: dict[str, tuple[Kind, str, dict[str, Any]]] = {
     "backbone": ("backbone", "family", {"weights": None}),
     "clusterer": ("clusterer", "name", {}),
     "data": ("reader", "name", {"root": None}),
+    "head": ("head", "name", {}),
+    "labeler": ("labeler", "name", {}),
     "loss": ("loss", "name", {}),
     "matcher": ("matcher", "name", {}),
     "sampler": ("sampler", "name", {}),

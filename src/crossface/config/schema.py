@@ -16,6 +16,7 @@ from crossface.labeling.frame_selection import SelectionConfig
 from crossface.labeling.labels import Mode
 from crossface.labeling.pseudo_labels import ClusteringConfig
 from crossface.networks.regions import RegionsConfig
+from crossface.plugins import BUILT_IN
 from crossface.recognition.heads.head_fit import TemplateConfig
 from crossface.reporting.config import ReportConfig
 from crossface.runtime.files import make_absolute
@@ -24,12 +25,11 @@ from crossface.training.augmentation import AugmentConfig
 from crossface.training.interpolation import RetainConfig
 from crossface.training.loggers.factory import LoggerConfig
 from crossface.training.losses.memory_bank import BankConfig
+from crossface.training.losses.objective import LossConfig
 from crossface.training.optimization import OptimizerConfig
 from crossface.training.trainer import TrainerConfig
 from crossface.training.validation_metrics import ValidationMetric
 from crossface.validation import ConfigModel, wrap_validation_errors
-
-BUILT_IN = {"name": "default"}  # the `augmentation` or `sampler` that is no plug-in
 
 
 class EvaluationConfig(ConfigModel):
@@ -63,16 +63,19 @@ class RunConfig(ConfigModel):
     model: ModelConfig
     crop: CropConfig
     selection: SelectionConfig = SelectionConfig()
+    labeler: dict[str, Any] = BUILT_IN
     clustering: ClusteringConfig
     clusterer: dict[str, Any]
     matcher: dict[str, Any]
     loss: dict[str, Any]
+    losses: dict[str, LossConfig] = {}  # noqa: RUF012  (pydantic copies it)
     bank: BankConfig
     optimizer: OptimizerConfig
     scheduler: dict[str, Any] | None = None
     sampler: dict[str, Any] = BUILT_IN
     augment: AugmentConfig
     augmentation: dict[str, Any] = BUILT_IN
+    head: dict[str, Any] = BUILT_IN
     template: TemplateConfig
     retain: RetainConfig = RetainConfig()
     subspace: SubspaceConfig | None = None  # a network's stored config has none of these three
@@ -88,6 +91,7 @@ class RunConfig(ConfigModel):
     seed: int = Field(ge=0, lt=2**32)
     weights: str | list[str] | None
     freeze_visible: bool = False
+    freeze_network: bool = False
     resume: str | None
     strict: bool
 
@@ -109,6 +113,8 @@ def validate_config(values: Mapping[str, Any]) -> RunConfig:
         raise CrossfaceError("crop.width: the network takes a square crop. Give crop.size alone.")
     if config.method != "mpa" and not config.crop.grey:
         raise CrossfaceError(f"crop.grey: method={config.method} takes grey crops.")
+    if config.freeze_network and config.freeze_visible:
+        raise CrossfaceError("freeze_visible=true keeps the template, so freeze_network=true leaves nothing to fit.")
     paths = {"data": normalize_data_config(config.data), "weights": config.weights and make_absolute(config.weights)}
     return config.model_copy(update=paths | {"backbone": _resolve_backbone(config)})
 

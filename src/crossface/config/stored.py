@@ -58,6 +58,9 @@ def register_resumed_config(run_directory: Path, overrides: Sequence[str]) -> tu
         raise CrossfaceError(f"{run_directory} holds an evaluation, and only training can be resumed.")
     # A run stored with model format 1 followed the paper's recipe, which supplies the keys that it lacks.
     defaults: list[Any] = [] if "template" in config else [{"recipe": "paper"}]
+    # Before these keys existed, both steps ran with DBSCAN and no EPS.
+    is_adaptive = config["clustering"]["eps"] is None and config["clusterer"] == {"name": "dbscan"}
+    config["clustering"] = dict.fromkeys(("group_frames", "merge_identities"), is_adaptive) | config["clustering"]
     ConfigStore.instance().store(name="resumed", node={"defaults": [*defaults, "launch", "_self_"], **config})
     return "resumed", _select_resume_overrides(overrides, provenance["overrides"], run_directory)
 

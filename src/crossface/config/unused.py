@@ -6,28 +6,24 @@ from collections.abc import Sequence
 import pandas as pd
 
 from crossface.config.overrides import get_override_group, get_override_key
-from crossface.config.schema import BUILT_IN, RunConfig
+from crossface.config.schema import RunConfig
 from crossface.errors import CrossfaceError, format_examples
+from crossface.networks.regions import MAX_INNER_SPAN
+from crossface.plugins import BUILT_IN
 
 log = logging.getLogger(__name__)
 
-LABEL_GROUPS = {"clustering", "clusterer", "matcher"}
-LEARNING_GROUPS = {
-    "loss",
-    "bank",
-    "optimizer",
-    "scheduler",
-    "sampler",
-    "selection",
-    "augment",
-    "augmentation",
-    "retain",
-    "freeze_visible",
-    "callbacks",
+LABEL_GROUPS = {"labeler", "clustering", "clusterer", "matcher"}
+STEP_GROUPS = {"loss", "losses", "bank", "optimizer", "scheduler", "sampler", "augment", "augmentation", "callbacks"}
+LEARNING_GROUPS = {*STEP_GROUPS, "selection", "retain", "freeze_visible", "freeze_network"}
+NETWORK_GROUPS = {"backbone", "attention", "regions", "model", "head", "template", *LEARNING_GROUPS}
+REFRESH_KEYS = {"clustering.collapse_guard", "clustering.follow_radius"}
+BUILT_IN_HEAD_KEYS = {
+    *("model.template_size", "retain.template"),
+    *(f"template.{key}" for key in ("whitening", "cohort", "view_penalty", "occlusion")),
 }
-NETWORK_GROUPS = {"backbone", "attention", "regions", "model", "template", *LEARNING_GROUPS}
 SUBSPACE_GROUPS = {"subspace", "cascade", "baseline"}
-FITTED_VISIBLE_KEYS = {"template", "model.template_size", "retain.template", "bank.momentum"}
+FITTED_VISIBLE_KEYS = {"head", "template", "model.template_size", "retain.template", "bank.momentum"}
 SELECTION_OPTIONS = {"selection.max_images", "selection.lazy_crops"}
 EPOCH_EVALUATION_KEYS = {"evaluation.before_training", "evaluation.reject_collapse"}
 COMMON_TRAINER_KEYS = {
@@ -58,18 +54,26 @@ def _explain_unused(config: RunConfig, key: str, command: str) -> str | None:
         training_keys = {*LABEL_GROUPS, *LEARNING_GROUPS, *epoch_keys, "mode", "recipe", "backbone.weights"}
         rules = [("in evaluation", True, training_keys)]
     else:
-        network_keys = {*NETWORK_GROUPS, *epoch_keys, "clustering.collapse_guard", "clustering.follow_radius"}
+        network_keys = {*NETWORK_GROUPS, *epoch_keys, *REFRESH_KEYS}
         other_learner = "baseline" if config.method == "cascade" else "cascade"
         other_method_keys = SUBSPACE_GROUPS if config.method == "mpa" else {*network_keys, other_learner}
+        built_in_labeler_keys = set() if key == "clustering.collapse_guard" else LABEL_GROUPS - {"labeler"}
+        has_inner_window = any(window.span <= MAX_INNER_SPAN for window in config.regions.windows.values())
+        step_keys = {*STEP_GROUPS, *epoch_keys, *REFRESH_KEYS, "retain.network"} - {"trainer.precision"}
+        view_keys = {"template.view_penalty", *["clustering.join_views"] * (config.method == "mpa")}
         rules = [
             (f"with method={config.method}", True, other_method_keys),
             ("with mode=supervised", config.mode == "supervised", LABEL_GROUPS),
+            ("with labeler=", config.labeler != BUILT_IN, built_in_labeler_keys),
+            ("with head=", config.head != BUILT_IN, BUILT_IN_HEAD_KEYS),
+            ("with freeze_network=true", config.freeze_network, step_keys),
+            ("without a window on the face, as in regions=head_and_face", not has_inner_window, {"template.occlusion"}),
             ("with weights=", bool(config.weights), {"backbone.weights"}),
             ("without weights=", not config.weights, {"retain"}),
             ("with freeze_visible=true", config.freeze_visible, FITTED_VISIBLE_KEYS),
             ("without clustering.eps", not config.clustering.eps, {"clustering.follow_radius"}),
             ("without model.template_size", not config.model.template_size, {"template.whitening", "template.cohort"}),
-            ("without template.views", not config.template.views, {"template.view_penalty"}),
+            ("without template.views", not (config.template.views or config.freeze_visible), view_keys),
             ("without selection.frames_per_group", not config.selection.frames_per_group, SELECTION_OPTIONS),
             ("with optimizer._target_", "_target_" in (config.optimizer.model_extra or {}), {"optimizer.name"}),
             ("with scheduler=", bool(config.scheduler), {"optimizer.schedule"}),

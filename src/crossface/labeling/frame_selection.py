@@ -73,7 +73,7 @@ class FrameSelection:
 
 
 def select_frames(
-    dataset: Dataset, config: SelectionConfig, clips: Rows, subjects: Rows | None, get_crops: Callable[[Rows], Crops]
+    dataset: Dataset, config: SelectionConfig, clips: Rows, subjects: Rows, get_crops: Callable[[Rows], Crops]
 ) -> FrameSelection:
     """Reduce each group of more than `config.frames_per_group` training images to its most varied frames.
 
@@ -104,7 +104,7 @@ def select_frames(
     descriptors = describe_crops(get_crops(rows[described]), rows[described])
     for indices in ungrouped:
         chains = find_chains(descriptors[described.searchsorted(indices)])
-        chains = chains if subjects is None else _split_by_subject(chains, subjects[indices])
+        chains = _split_by_subject(chains, subjects[indices])
         if _list_large_groups(chains, limit):  # these are video frames, and a short chain is a part of a recording
             groups += [indices[members] for members in _list_large_groups(chains, MIN_FRAME_COUNT)]
     candidates += [_list_candidates(members, cues, limit) for members in groups[len(candidates) :]]

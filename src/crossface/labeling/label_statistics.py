@@ -34,14 +34,15 @@ def compute_label_statistics(labeling: Labeling, previous_labels: Indices, subje
     }
     if (labeled_in_both := used & (previous_labels != NOISE)).any():
         statistics["stability"] = adjusted_rand_score(previous_labels[labeled_in_both], labels[labeled_in_both])
-    if labeling.clusters is None or labeling.links is None:
+    if labeling.clusters is None:  # the labels are the subjects, or those of an earlier epoch
         return statistics
-    statistics["links"] = labeling.links.shape[1]
     if known_count := int(np.sum(used & (subjects != NOISE))):
         statistics["purity"] = int(_find_majority_subjects(labels, subjects)["count"].sum()) / known_count
+    if labeling.links is not None:
+        statistics["links"] = labeling.links.shape[1]
         cluster_subjects = _find_majority_subjects(labeling.clusters, subjects)["subject"]
         link_subjects = pd.DataFrame(labeling.links.T).apply(lambda endpoint: endpoint.map(cluster_subjects)).dropna()
-        if len(link_subjects):
+        if known_count and len(link_subjects):
             statistics["link_precision"] = float(np.mean(link_subjects[0] == link_subjects[1]))
     return statistics
 

@@ -52,6 +52,8 @@ class ClusteringConfig(ConfigModel):
     follow_radius: bool
     attach: float = Field(ge=0, le=1)
     collapse_guard: float | None = Field(gt=0, le=1)
+    group_frames: bool = False
+    merge_identities: bool = False
     join_views: bool = False
 
 
@@ -65,6 +67,7 @@ class Labeling:
         cluster_counts: The cluster count of each spectrum.
         clusters: The cluster index of each image, (images,), numbered consecutively across the spectra.
         links: The indices of the two clusters of each link, (2, links).
+        groups: The index of each image's clip or inferred group of frames, (images,).
     """
 
     labels: Indices
@@ -72,6 +75,7 @@ class Labeling:
     cluster_counts: dict[str, int] = field(default_factory=dict)
     clusters: Indices | None = None
     links: Indices | None = None
+    groups: Indices | None = None
 
     @property
     def identity_count(self) -> int:
@@ -122,7 +126,7 @@ class PseudoLabeler:
     def __call__(self, embeddings: Points, has_views: bool = False) -> Labeling:
         """Return the `Labeling` of `embeddings`, (images, dimensions), which are not modified.
 
-        With clips or `has_views`, a later step joins split subjects, so a finer granularity is preferred.
+        Clips, and turned heads (`has_views`), blur the margins, so a finer granularity is then preferred.
 
         Raises:
             CrossfaceError: If `config.eps` links fewer than `MIN_IDENTITY_COUNT` identities at the first call.

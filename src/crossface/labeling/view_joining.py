@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from crossface.clustering.clusters import compact_labels
-from crossface.clustering.dbscan import NOISE, find_connected_components
+from crossface.clustering.dbscan import find_connected_components
 from crossface.clustering.points import Indices, select_rows
 from crossface.recognition.heads.frontalization import FRONTAL, VIEW_COUNT
 from crossface.recognition.heads.frontalization_fit import CellMeans, fit_frontalizers
@@ -21,8 +21,8 @@ MIN_TURNED_DEVIATIONS, MIN_FRONTAL_DEVIATIONS = 1.5, 4
 MAD_TO_DEVIATION = 1.4826
 
 
-def join_views(cells: CellMeans) -> Indices:
-    """Return a new label for each identity of `cells`, or -1.
+def join_views(cells: CellMeans, cca: bool = True) -> Indices:
+    """Return a new label for each identity of `cells`, or -1. `cca` is `template.cca`.
 
     A turned identity joins the frontal one that is its mutual nearest neighbor. Each round fits the frontalizers to the
     joins of the round before. If most of the identities without a frontal view have joined one, the rest get -1: as
@@ -37,7 +37,7 @@ def join_views(cells: CellMeans) -> Indices:
     if has_view.all():
         return joined
     for _ in range(ROUND_COUNT):
-        prototypes, links = _compute_prototypes(cells, joined), []
+        prototypes, links = _compute_prototypes(cells, joined, cca), []
         for view in range(1, VIEW_COUNT):
             rows, columns = np.flatnonzero(has_view[:, view]), np.flatnonzero(has_frontal)
             similarities = torch.stack([_compare_views(part, rows, view, columns) for part in prototypes]).sum(0)
@@ -57,11 +57,6 @@ def join_views(cells: CellMeans) -> Indices:
     return compact_labels(joined, is_anchored | (2 * np.sum(is_anchored & ~has_frontal) < np.sum(~has_frontal)))
 
 
-def relabel_images(labels: Indices, cells: CellMeans) -> Indices:
-    """Return the `labels` that `cells` was built from, after `join_views`."""
-    return np.append(join_views(cells), NOISE)[labels]
-
-
 def _compare_views(prototypes: Tensor, rows: Indices, view: int, columns: Indices) -> Tensor:
     """Return the cosines of the identities `rows` in `view` with the frontal identities `columns`."""
     return select_rows(prototypes[:, view], rows) @ select_rows(prototypes[:, FRONTAL], columns).T
@@ -72,11 +67,11 @@ def _connect_identities(links: list[Indices], identity_count: int) -> Indices:
     return find_connected_components(sources, targets, identity_count)
 
 
-def _compute_prototypes(cells: CellMeans, joined: Indices) -> list[Tensor]:
+def _compute_prototypes(cells: CellMeans, joined: Indices, cca: bool) -> list[Tensor]:
     """Return each frontalized map, summed over the spectra, as (identities, views, length) unit vectors."""
     indices, parts = torch.from_numpy(cells.labels * VIEW_COUNT + cells.views), []
     for frontalizer, maps in zip(
-        fit_frontalizers(replace(cells, labels=joined[cells.labels]), cca=True), cells.maps, strict=True
+        fit_frontalizers(replace(cells, labels=joined[cells.labels]), cca), cells.maps, strict=True
     ):
         sums = torch.zeros(len(joined) * VIEW_COUNT, maps.shape[1] * maps.shape[2] * frontalizer.channels.shape[2])
         for spectrum in np.unique(cells.spectra):

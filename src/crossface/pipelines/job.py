@@ -22,6 +22,7 @@ from crossface.errors import CrossfaceError
 from crossface.evaluation.groups import check_columns
 from crossface.evaluation.protocols import Comparison, get_protocol_rows, select_primary_protocol
 from crossface.evaluation.score_files import write_table
+from crossface.networks.regions import RegionsConfig
 from crossface.pipelines.overlap import reject_training_overlap
 from crossface.pipelines.report import describe_run
 from crossface.pipelines.weights import get_model_config, load_weights
@@ -112,13 +113,15 @@ def open_job(command: str, spec: JobSpec) -> Iterator[Job]:
     with record_run(directory, spec.overrides, is_resumed=bool(spec.values.get("resume"))) as recorder:
         config = validate_config(spec.values)
         import_plugins(config.plugins)
-        reject_unused_overrides(config, spec.overrides, command)
+        models, values = load_weights(config, command), config.model_dump(mode="json")
+        values |= get_model_config(values, models, spec.overrides, command)
+        regions = RegionsConfig(**values["regions"])  # those of `weights=` decide what has an effect
+        reject_unused_overrides(config.model_copy(update={"regions": regions}), spec.overrides, command)
         dataset = load_dataset(config.data)
         recorder.add(split=config.evaluation.split)
         protocols = _select_protocols(dataset, config, command)
         if spec.needs_objective and not dataset.get_protocols("val"):
             raise CrossfaceError(f"objective_metric={config.objective_metric} needs images whose split is val.")
-        models = load_weights(config, command)
 
         uses_validation = command == "train" or bool(spec.sweep_id)
         dataset = screen_dataset(dataset, config, models, command, uses_validation)
@@ -128,8 +131,6 @@ def open_job(command: str, spec: JobSpec) -> Iterator[Job]:
             for model, run in zip(models, config.weight_paths, strict=True):
                 reject_training_overlap(model, run, dataset, rows)
 
-        values = config.model_dump(mode="json")
-        values |= get_model_config(values, models, spec.overrides, command)
         if values["method"] not in METHODS:
             values = {key: value for key, value in values.items() if key not in SUBSPACE_GROUPS}
         stored_config = values | {"provenance": _build_provenance(command, spec, dataset)}

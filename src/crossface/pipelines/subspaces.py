@@ -13,8 +13,10 @@ from crossface.data.faces.head_pose import estimate_yaws
 from crossface.data.samples import Rows
 from crossface.data.spectra import is_cross_spectral
 from crossface.errors import CrossfaceError
+from crossface.labeling.annotations import encode_training_subjects
+from crossface.labeling.embedded_images import EmbeddedImages
 from crossface.labeling.label_statistics import compute_label_statistics
-from crossface.labeling.labels import SubjectLabeler, build_labeler, encode_training_subjects, write_labels
+from crossface.labeling.labels import build_labeler, write_labels
 from crossface.labeling.pseudo_labels import MIN_IDENTITY_COUNT, Labeling
 from crossface.pipelines.job import Job
 from crossface.recognition.heads.feature_maps import MapLayout
@@ -24,7 +26,6 @@ from crossface.recognition.training_data import record_training_data
 from crossface.runtime.hardware import require_memory
 from crossface.runtime.progress import create_progress_bar
 from crossface.subspace.images import LazyImages
-from crossface.training.embedded_images import EmbeddedImages
 from crossface.training.embeddings import embed_images
 from crossface.training.loggers.factory import log_values
 
@@ -85,11 +86,13 @@ def _require_fit_memory(model: SubspaceModel, image_count: int, cell_count: int)
 def _label_images(job: Job, rows: Rows) -> Labeling:
     """Return the subjects or, with `mode=unsupervised`, the labels of the next epoch of the network of `weights=`."""
     config = job.config
-    labeler = build_labeler(job.dataset, config.mode, config.clustering, config.clusterer, config.matcher)
-    if isinstance(labeler, SubjectLabeler):
-        if blank_count := int(np.sum(labeler.labeling.labels == NOISE)):
+    labeler = build_labeler(
+        job.dataset, config.mode, config.clustering, config.clusterer, config.matcher, config.labeler
+    )
+    if config.mode == "supervised":
+        if blank_count := int(np.sum(labeler.annotations.subjects == NOISE)):
             log.warning("Training images without a subject are left out (%d).", blank_count)
-        return labeler.labeling
+        return Labeling(labeler.annotations.subjects)
     network = cast(NetworkModel, job.initial_models[0])
     crops, spectra = cache_crops(job.dataset, rows, network.crop), job.dataset.table["spectrum"].to_numpy(str)[rows]
     embeddings, layout = (
@@ -97,7 +100,7 @@ def _label_images(job: Job, rows: Rows) -> Labeling:
         MapLayout(network.network.map_shapes, True),
     )
     images = EmbeddedImages(embeddings, layout, spectra, estimate_yaws(job.dataset.table.iloc[rows]))
-    labeling = images.compute_labeling(labeler)
+    labeling = labeler(images)
     if labeling.identity_count < MIN_IDENTITY_COUNT:
         raise CrossfaceError(
             f"The network of weights= links {labeling.identity_count} identities across the spectra, and fitting "

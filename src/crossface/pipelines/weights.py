@@ -7,6 +7,8 @@ from typing import Any
 from crossface.config.overrides import get_override_group, get_override_key
 from crossface.config.schema import RunConfig
 from crossface.errors import CrossfaceError, format_examples
+from crossface.plugins import BUILT_IN
+from crossface.recognition.heads.plugin_head import PluginHead
 from crossface.recognition.model import Model
 from crossface.recognition.model_file import load_model
 from crossface.recognition.network_model import NetworkModel
@@ -104,4 +106,5 @@ def _describe_model(model: Model, values: Mapping[str, Any], command: str) -> di
     if command == "evaluate":
         sections["model"]["template_size"] = model.template_size if head and head.is_projected else None
         sections["template"] = None
+        sections["head"] = {"name": head.name, **head.options} if isinstance(head, PluginHead) else BUILT_IN
     return sections

@@ -281,6 +281,8 @@ class Model(Matcher):
 def compute_fingerprint(model: Model) -> str:
     """Return a SHA-256 of `model` without its thresholds and camera. Equal values mean comparable templates."""
     method_header, state = model.serialize()
+    if "options" not in (method_header.get("head") or {}):  # tensors identify a built-in head, as in stored galleries
+        method_header.pop("head", None)
     digest = hashlib.sha256(json.dumps([model.method, model.crop.model_dump(), method_header], sort_keys=True).encode())
     for name in sorted(state):
         digest.update(name.encode() + state[name].detach().cpu().numpy().tobytes())

@@ -17,6 +17,8 @@ from crossface.data.faces.alignment import CropConfig
 from crossface.data.thermal.intensity import Camera
 from crossface.errors import CrossfaceError, check_format_version
 from crossface.recognition.decisions.cohort_profile import CohortProfile
+from crossface.recognition.heads.head import LINEAR_HEAD
+from crossface.recognition.heads.region_head import REGION_HEAD
 from crossface.recognition.model import Model
 from crossface.recognition.thresholds import ImpostorDistribution
 from crossface.recognition.training_data import TrainingRecord
@@ -24,7 +26,7 @@ from crossface.runtime.files import write_atomically
 from crossface.runtime.hardware import select_device
 
 FILE_NAME = "model.safetensors"
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]
@@ -102,6 +104,9 @@ def deserialize_model(file: Path, header: Header, tensors: Tensors, device: str)
             header |= {"crop": header["crop"] | {"grey": False}, "mirror": False}
         if header["format_version"] < 4:
             header |= {"camera": {}, "tails": []}
+        if header["format_version"] < 8:
+            name = REGION_HEAD if "head.is_inner" in tensors else LINEAR_HEAD
+            header = header | {"head": {"name": name} if "head.level" in tensors else None}
         cohort = CohortProfile.model_validate_json(json.dumps(header["cohort"])) if header.get("cohort") else None
         crop, is_network = CropConfig(**header["crop"]), header["method"] == "mpa"
         camera, distributions = (

@@ -13,8 +13,10 @@ from crossface.data.faces.alignment import CropConfig
 from crossface.data.spectra import VISIBLE
 from crossface.errors import CrossfaceError
 from crossface.networks.embedding import EmbeddingNetwork, convert_crops
-from crossface.recognition.heads.head import TemplateHead, pop_tensors
-from crossface.recognition.heads.region_head import CATEGORY_COUNT, Head, RegionHead
+from crossface.recognition.heads.base import Head
+from crossface.recognition.heads.feature_maps import MapShape
+from crossface.recognition.heads.head import LINEAR_HEAD, TemplateHead, pop_tensors
+from crossface.recognition.heads.region_head import REGION_HEAD, RegionHead
 from crossface.recognition.model import Model
 from crossface.recognition.templates import Vectors
 
@@ -106,7 +108,7 @@ class NetworkModel(Model):
 
     @property
     def view_count(self) -> int:
-        return CATEGORY_COUNT if isinstance(self.head, RegionHead) else 0
+        return self.head.view_count if self.head else 0
 
     def measure_templates(self, vectors: Vectors, spectrum: str) -> NDArray[np.float32]:
         """See `Matcher.measure_templates`. Each map is a part."""
@@ -130,7 +132,11 @@ class NetworkModel(Model):
         """See `Model.serialize`. The head's tensor names start with `HEAD_PREFIX`."""
         head = {HEAD_PREFIX + name: tensor for name, tensor in self.head.to_tensors().items()} if self.head else {}
         visible = self.visible_network.state_dict(prefix=VISIBLE_PREFIX) if self.visible_network else {}
-        header = {"network": self.network.spec.model_dump(), "mirror": self.mirror}
+        header = {
+            "network": self.network.spec.model_dump(),
+            "mirror": self.mirror,
+            "head": self.head and self.head.spec,
+        }
         return header, self.network.state_dict() | visible | head
 
     @classmethod
@@ -143,11 +149,7 @@ class NetworkModel(Model):
             RuntimeError: If the tensors do not fit `network`, or `header["mirror"]`.
         """
         statistics, visible_weights = pop_tensors(tensors, HEAD_PREFIX), pop_tensors(tensors, VISIBLE_PREFIX)
-        head: Head | None = None
-        if "is_inner" in statistics:
-            head = RegionHead.from_tensors(statistics, network.map_shapes)
-        elif statistics:
-            head = TemplateHead.from_tensors(statistics)
+        head = header["head"] and _deserialize_head(header["head"], statistics, network.map_shapes)
         network.load_state_dict(tensors)
         if head:
             head(torch.zeros(1, network.output_size * (1 + header["mirror"])), VISIBLE)
@@ -156,3 +158,13 @@ class NetworkModel(Model):
             model.visible_network = deepcopy(network)
             model.visible_network.load_state_dict(visible_weights)
         return model
+
+
+def _deserialize_head(spec: dict[str, Any], tensors: dict[str, Tensor], shapes: list[MapShape]) -> Head:
+    if spec["name"] == LINEAR_HEAD:
+        return TemplateHead.from_tensors(tensors)
+    if spec["name"] == REGION_HEAD:
+        return RegionHead.from_tensors(tensors, shapes)
+    from crossface.recognition.heads.plugin_head import PluginHead  # its fitting code imports FAISS
+
+    return PluginHead.from_tensors(tensors, shapes, **spec)

@@ -1,7 +1,7 @@
 """The LightningDataModule: training batches under each epoch's labels, and the validation protocol."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from lightning.pytorch import LightningDataModule, Trainer
 from torch import Tensor
 
 from crossface.data.cache.crops import Crops, cache_crops
+from crossface.data.faces.alignment import CropConfig
 from crossface.data.faces.head_pose import estimate_yaws
 from crossface.data.samples import Dataset, Rows
 from crossface.data.spectra import VISIBLE
@@ -16,19 +17,23 @@ from crossface.defaults import Section, resolve_section
 from crossface.errors import CrossfaceError
 from crossface.evaluation.protocols import Pooling, get_protocol_rows
 from crossface.evaluation.units import Unit
+from crossface.labeling.annotations import Annotations
 from crossface.labeling.frame_selection import FrameSelection, SelectionConfig, log_selection, select_frames
-from crossface.labeling.labels import Labeler
 from crossface.recognition.model import Model
 from crossface.recognition.scorer import Scorer
 from crossface.recognition.training_data import TrainingRecord, record_training_data
 from crossface.runtime.prefetch import PrefetchLoader
-from crossface.training.callbacks.pseudo_labels import PseudoLabelCallback
 from crossface.training.distributed import DistributedContext
 from crossface.training.optimization import OptimizerConfig
 from crossface.training.sampling import BalancedSampler, Sampler
 
-if TYPE_CHECKING:
-    from crossface.training.module import CrossSpectralModule
+
+class LabelSource(Protocol):
+    """Supplies the labels of the selected training images. `PseudoLabelCallback` describes the methods."""
+
+    def get_labels(self, trainer: Trainer) -> Rows: ...
+
+    def prepare_epoch(self, trainer: Trainer) -> tuple[Rows, Rows, int]: ...
 
 
 class Batch(NamedTuple):
@@ -39,6 +44,7 @@ class Batch(NamedTuple):
     spectrum_indices: Tensor  # into the sorted spectrum names
     spectra: Tensor  # 0 for visible, then 1 and up for the infrared spectra
     indices: Tensor  # into the selected training images
+    rows: Rows  # into the sample table
 
 
 class CrossSpectralDataModule(LightningDataModule):
@@ -58,6 +64,8 @@ class CrossSpectralDataModule(LightningDataModule):
         rows: Their rows of the sample table.
     """
 
+    _label_source: LabelSource | None = None
+    _crop: CropConfig
     _crops: Crops | None
     _training_record: TrainingRecord | None
 
@@ -83,11 +91,22 @@ class CrossSpectralDataModule(LightningDataModule):
             selection = FrameSelection.from_all_images(len(dataset.get_split_rows("train")))
         self.set_selection(selection)
 
-    def select_frames(self, labeler: Labeler) -> FrameSelection:
-        """Return the given selection, or compute one from the groups and subjects that `labeler` knows."""
+    def connect(self, label_source: LabelSource, crop: CropConfig) -> None:
+        """Serve crops of `crop` under the labels of `label_source`, until the next `setup`."""
+        self._label_source, self._crop = label_source, crop
+
+    @property
+    def label_source(self) -> LabelSource:
+        """The argument of `connect`. Raises CrossfaceError if nothing has called it."""
+        if self._label_source is None:
+            raise CrossfaceError("The Trainer has no labels to train on. Add PseudoLabelCallback() to its callbacks.")
+        return self._label_source
+
+    def select_frames(self, annotations: Annotations) -> FrameSelection:
+        """Return the given selection, or compute one from the clips and subjects of `annotations`."""
         if (config := self._selection_config) is None:
             return self.selection
-        selection = select_frames(self.dataset, config, labeler.clips, labeler.subjects, self._get_crops)
+        selection = select_frames(self.dataset, config, annotations.clips, annotations.subjects, self._get_crops)
         if cast(Trainer, self.trainer).is_global_zero:
             log_selection(selection)
         return selection
@@ -116,6 +135,7 @@ class CrossSpectralDataModule(LightningDataModule):
 
     def setup(self, stage: str) -> None:
         """Turn the Trainer's validation off if the dataset has no validation protocol."""
+        self._label_source = None  # Lightning sets up the callbacks next
         if not self.validation_protocols:
             cast(Trainer, self.trainer).limit_val_batches = 0
 
@@ -126,8 +146,7 @@ class CrossSpectralDataModule(LightningDataModule):
             CrossfaceError: The Trainer has no `PseudoLabelCallback`, or the sampler returned invalid indices.
         """
         trainer = cast(Trainer, self.trainer)
-        labels, seed = PseudoLabelCallback.from_trainer(trainer).prepare_epoch(trainer)
-        labeled = cast("CrossSpectralModule", trainer.lightning_module).select_trained_images(labels)
+        labels, labeled, seed = self.label_source.prepare_epoch(trainer)
         identities = np.unique(labels[labeled], return_inverse=True)[1]  # a sampler expects consecutive labels
         order = np.asarray(self.sampler(identities, self.spectrum_names[labeled], np.random.default_rng(seed)))
         if order.ndim != 1 or order.dtype.kind not in "iu" or not np.isin(order, range(len(labeled))).all():
@@ -145,10 +164,7 @@ class CrossSpectralDataModule(LightningDataModule):
         return next(scorer.compare(self.validation_protocols, self.pooling, self.unit)).compute_metrics()
 
     def _get_crops(self, rows: Rows) -> Crops:
-        if self._given_crops is not None:
-            return self._given_crops
-        crop = cast("CrossSpectralModule", cast(Trainer, self.trainer).lightning_module).model.crop
-        return cache_crops(self.dataset, rows, crop)
+        return cache_crops(self.dataset, rows, self._crop) if self._given_crops is None else self._given_crops
 
     def _read_batch(self, trainer: Trainer, crops: Crops, labels: Rows, indices: Rows) -> Batch:
         shard = indices[DistributedContext.from_trainer(trainer).get_shard(len(indices))]
@@ -159,7 +175,8 @@ class CrossSpectralDataModule(LightningDataModule):
             self._spectra[indices],
             indices,
         )
-        if (device := trainer.strategy.root_device).type != "cuda":
-            return Batch(*map(torch.from_numpy, arrays))
-        with torch.cuda.device(device):  # a new thread's current device is GPU 0
-            return Batch(*(torch.from_numpy(array).pin_memory() for array in arrays))
+        tensors = [torch.from_numpy(array) for array in arrays]
+        if (device := trainer.strategy.root_device).type == "cuda":
+            with torch.cuda.device(device):  # a new thread's current device is GPU 0
+                tensors = [tensor.pin_memory() for tensor in tensors]
+        return Batch._make([*tensors, self.rows[indices]])

@@ -12,9 +12,9 @@ from torch import Tensor
 from crossface.clustering.points import DevicePoints, Indices, Points, unwrap_device_points
 from crossface.data.cache.crops import Crops
 from crossface.data.samples import Rows
+from crossface.labeling.embedded_images import EmbeddedImages
 from crossface.recognition.heads.frontalization_fit import CellMeans
 from crossface.runtime import hardware
-from crossface.training.embedded_images import EmbeddedImages
 
 CROP_MEMORY_FRACTION = 0.25  # of the device's free memory
 

@@ -45,12 +45,12 @@ class DistributedContext:
         dist.all_gather(shards := [torch.empty_like(padded) for _ in range(self.world_size)], padded)
         return torch.cat(shards)[:row_count]
 
-    def attach_shard(self, batch: Tensor, shard: Tensor) -> Tensor:
-        """Return the gathered `batch` with `shard` in this rank's rows, so that a loss over it reaches the network.
+    def gather_with_gradient(self, shard: Tensor, row_count: int) -> Tensor:
+        """Return `gather_rows` with `shard` itself in this rank's rows, so that a loss over it reaches the network.
 
         The shard's gradient is multiplied by `world_size`, because DDP averages the ranks' contributions.
         """
-        rows = self._get_own_rows(len(batch))
+        batch, rows = self.gather_rows(shard.detach(), row_count), self._get_own_rows(row_count)
         own = shard[: len(rows)]
         own.register_hook(lambda gradient: gradient * self.world_size)
         return torch.cat([batch[: rows.start], own, batch[rows.stop :]])

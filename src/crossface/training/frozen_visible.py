@@ -14,11 +14,11 @@ from crossface.clustering.points import Indices, View
 from crossface.data.spectra import THERMAL, VISIBLE
 from crossface.defaults import resolve_section
 from crossface.errors import CrossfaceError
+from crossface.labeling.embedded_images import EmbeddedImages
 from crossface.networks.embedding import EmbeddingNetwork
-from crossface.recognition.heads.region_head import Head
+from crossface.recognition.heads.base import Head
 from crossface.recognition.network_model import NetworkModel
 from crossface.training.datamodule import Batch
-from crossface.training.embedded_images import EmbeddedImages
 from crossface.training.interpolation import RetainConfig
 from crossface.training.losses.memory_bank import BankConfig, BankState
 from crossface.training.module import CrossSpectralModule
@@ -34,7 +34,7 @@ class FrozenVisibleModule(CrossSpectralModule):
 
     Args:
         model: The model to start from. If it has a `visible_network` already, training continues its infrared one.
-        **options: Those of `CrossSpectralModule`. `template`, `template_size` and `retain.template` are ignored.
+        **options: Those of `CrossSpectralModule`, less `head`, `template`, `template_size` and `retain.template`.
     """
 
     def __init__(self, model: NetworkModel, **options: Any) -> None:
@@ -43,15 +43,19 @@ class FrozenVisibleModule(CrossSpectralModule):
         if (retain := options.get("retain")) is not None:
             options["retain"] = RetainConfig(network=resolve_section(RetainConfig, "retain", retain).network)
         bank = resolve_section(BankConfig, "bank", options.get("bank")).model_copy(update={"frontalize": False})
-        options.update(bank=bank, template=template, template_size=None)
+        options.update(bank=bank, head=None, template=template, template_size=None)
         super().__init__(infrared_model, **options)
+        self.uses_views = self.uses_cca = True  # in labeling
         self.visible_model = model.select_spectrum(VISIBLE)  # no submodule, so it is never optimized or checkpointed
         self.model = self._assemble_model(self.interpolation.network)
         self.add_training_records(model.training_data)
 
-    def embed_batch(self, images: Tensor, spectrum_indices: Tensor) -> Tensor:
-        """Return the unit templates of infrared `images`."""
-        embeddings = self._assemble_model(self.network).embed_views(images)
+    def embed_batch(self, images: Tensor) -> Tensor:
+        """Return the input of the template head for infrared `images`."""
+        return self._assemble_model(self.network).embed_views(images)
+
+    def compute_bank_inputs(self, embeddings: Tensor, spectrum_indices: Tensor) -> Tensor:
+        """Return the unit templates of `embeddings`."""
         if self.visible_model.head is None:
             return embeddings
         names, indices, embeddings = np.unique(self.datamodule.spectrum_names), spectrum_indices.cpu(), embeddings.cpu()

@@ -2,14 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
+import torch.nn.functional as F
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, StochasticWeightAveraging
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -17,32 +19,32 @@ from crossface.clustering.dbscan import NOISE
 from crossface.clustering.points import DevicePoints, Indices, View, unwrap_device_points
 from crossface.defaults import DEFAULT_RECIPE, Section, read_defaults, resolve_section
 from crossface.errors import CrossfaceError
+from crossface.labeling.embedded_images import EmbeddedImages
 from crossface.networks.embedding import EmbeddingNetwork, convert_crops
 from crossface.plugins import create_from_config
+from crossface.recognition.heads.base import Head
 from crossface.recognition.heads.feature_maps import MapLayout
 from crossface.recognition.heads.head_fit import TemplateConfig
-from crossface.recognition.heads.region_head import Head
 from crossface.recognition.network_model import NetworkModel
 from crossface.recognition.training_data import TrainingRecord
 from crossface.training.augmentation import Augmentation, AugmentConfig, augment_images, sample_parameters
-from crossface.training.callbacks.pseudo_labels import PseudoLabelCallback
 from crossface.training.datamodule import Batch, CrossSpectralDataModule
 from crossface.training.device_storage import DeviceCropCache, DeviceEmbeddedImages
 from crossface.training.distributed import DistributedContext
-from crossface.training.embedded_images import EmbeddedImages
 from crossface.training.embeddings import embed_images
 from crossface.training.graphed_network import GraphedNetwork, can_capture
 from crossface.training.initialization import build_model
 from crossface.training.interpolation import RetainConfig, WeightInterpolation
 from crossface.training.losses.functions import Loss
 from crossface.training.losses.memory_bank import BankConfig, BankState, MemoryBank
+from crossface.training.losses.objective import LossBatch, Objective
 from crossface.training.losses.region_bank import RegionBank
 from crossface.training.occluders import cover_surroundings
 from crossface.training.optimization import (
+    CosineSchedule,
     OptimizerConfig,
     SchedulerSpec,
     build_optimizer,
-    compute_cosine_learning_rate,
     group_parameters,
 )
 from crossface.training.template import TemplateFitter, TemplateSize
@@ -50,6 +52,11 @@ from crossface.training.validation_metrics import flatten_validation_metrics
 
 DEFAULT_TEMPLATE_SIZE = read_defaults(DEFAULT_RECIPE)["model"]["template_size"]
 OCCLUDED_BATCH_SIZE = 64
+UNSUPPORTED_CALLBACKS: dict[type[Callback], str] = {
+    StochasticWeightAveraging: "it resets the batch norm statistics. Use WeightAveraging or EMAWeightAveraging",
+    LearningRateFinder: "Tuner.lr_find trains without the label refresh. Sweep optimizer.lr, with a new Trainer",
+    BatchSizeFinder: "Tuner.scale_batch_size cannot undo a refresh. Set optimizer.batch_size, with a new Trainer",
+}
 
 
 class CrossSpectralModule(LightningModule):
@@ -59,13 +66,15 @@ class CrossSpectralModule(LightningModule):
 
     Args:
         model: The model to start from, from `build_model` or `crossface.load`. Training changes its network.
-        loss: As `crossface.training.losses.functions` describes it.
+        loss: A function or module, as a `loss` plug-in returns it.
+        losses: Further ones, each with its weight in the sum, by the name under which it is logged.
         bank: `bank.*` keys.
         optimizer: `optimizer.*` keys.
         optimizer_class: Replaces the class that `optimizer.name` selects.
         scheduler: Replaces `optimizer.schedule`.
         augment: `augment.*` keys.
         augmentation: Replaces the built-in augmentation that `augment` configures.
+        head: The whole `head` section: `name`, and that plug-in's options.
         template: `template.*` keys.
         template_size: `model.template_size`.
         retain: `retain.*` keys, for fine-tuning. By default nothing of `model` is retained.
@@ -83,6 +92,7 @@ class CrossSpectralModule(LightningModule):
     validation_metrics: dict[str, Any] | None
     _embedded_images: EmbeddedImages | None
     _is_model_current: bool
+    _result_weights: Tensor | None = None
     _crop_cache: DeviceCropCache | None = None
     _graphed_network: GraphedNetwork | None = None
     _uses_graphs = cuda_graphs = False
@@ -92,12 +102,14 @@ class CrossSpectralModule(LightningModule):
         model: NetworkModel | None = None,
         *,
         loss: Loss | None = None,
+        losses: Mapping[str, tuple[Loss, float]] | None = None,
         bank: Section[BankConfig] = None,
         optimizer: Section[OptimizerConfig] = None,
         optimizer_class: Callable[..., Optimizer] | None = None,
         scheduler: SchedulerSpec | None = None,
         augment: Section[AugmentConfig] = None,
         augmentation: Augmentation | None = None,
+        head: Mapping[str, Any] | None = None,
         template: Section[TemplateConfig] = None,
         template_size: TemplateSize = DEFAULT_TEMPLATE_SIZE,
         retain: Section[RetainConfig] = None,
@@ -112,7 +124,8 @@ class CrossSpectralModule(LightningModule):
         retain = RetainConfig() if retain is None else resolve_section(RetainConfig, "retain", retain)
         template = resolve_section(TemplateConfig, "template", template)
         self.interpolation = WeightInterpolation(self.model.network, retain.network)
-        self.template_fitter = TemplateFitter(self.model, template, template_size, retain.template)
+        self.template_fitter = TemplateFitter(self.model, template, template_size, retain.template, head)
+        self.uses_views, self.uses_cca = template.views, template.cca
 
         self.network = self.interpolation.trained_network
         loss = create_from_config("loss", read_defaults("loss/cosface")) if loss is None else loss
@@ -121,6 +134,7 @@ class CrossSpectralModule(LightningModule):
             MapLayout(self.network.map_shapes, template.level),
         )
         self.bank = RegionBank(bank, loss, self.layout) if bank.frontalize else MemoryBank(bank, loss)
+        self.objective = Objective(self.bank, losses or {})
         self.augment_config, self.augmentation = resolve_section(AugmentConfig, "augment", augment), augmentation
         self.generator = torch.Generator()
         self.optimizer_config = resolve_section(OptimizerConfig, "optimizer", optimizer)
@@ -136,7 +150,18 @@ class CrossSpectralModule(LightningModule):
             )
         return datamodule
 
+    def configure_callbacks(self) -> list[Callback]:
+        """Refuse the Trainer's unsupported callbacks before they are set up, and return the built-in schedule."""
+        callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
+        for callback_class, reason in UNSUPPORTED_CALLBACKS.items():
+            if any(isinstance(callback, callback_class) for callback in callbacks):
+                raise CrossfaceError(f"{callback_class.__name__} is not supported: {reason}.")
+        is_cosine = self.scheduler is None and self.optimizer_config.schedule == "cosine"
+        return [CosineSchedule(self.optimizer_config.lr)] if is_cosine else []
+
     def setup(self, stage: str) -> None:
+        # The schedule goes first, so that a LearningRateMonitor reads the rate of the coming step.
+        self.trainer.callbacks.sort(key=lambda callback: not isinstance(callback, CosineSchedule))  # type: ignore[attr-defined]
         self._clear_results()
         self._release_device_memory()
 
@@ -192,13 +217,6 @@ class CrossSpectralModule(LightningModule):
             self._uses_graphs = self._can_use_graphs()
             if self._graphed_network and not (self._uses_graphs and self._graphed_network.matches_parameters()):
                 self._graphed_network = None
-        if self.scheduler is None and self.optimizer_config.schedule == "cosine":
-            if (max_epochs := self.trainer.max_epochs or 0) < 1:
-                raise CrossfaceError(f"optimizer.schedule=cosine needs a positive max_epochs (got {max_epochs}).")
-            progress = (self.current_epoch + (batch_idx + 0.5) / self.trainer.num_training_batches) / max_epochs
-            for group in self.trainer.optimizers[0].param_groups:
-                peak_rate = self.optimizer_config.lr * group.get("lr_scale", 1)
-                group["lr"] = compute_cosine_learning_rate(peak_rate, progress)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         context, batch_size = DistributedContext.from_trainer(self.trainer), len(batch.labels)
@@ -209,18 +227,20 @@ class CrossSpectralModule(LightningModule):
         else:
             with torch.autocast(self.device.type, enabled=False):
                 images = self.augmentation(images)
-        spectrum_indices = batch.spectrum_indices[shard]
-        embeddings = self.embed_batch(images, spectrum_indices)
-        embeddings = self.bank.center_embeddings(embeddings, spectrum_indices, batch.indices[shard])
-        all_embeddings = context.gather_rows(embeddings.detach(), batch_size)
-        if self.bank.uses_spectra:  # such a loss compares images, so each rank must see the whole batch
-            loss = self.bank(context.attach_shard(all_embeddings, embeddings), batch.labels, batch.spectra)
-        else:
-            loss = self.bank(embeddings, batch.labels[shard], batch.spectra[shard]) * context.get_loss_weight(
-                batch_size
-            )
-        self.log("train/step_loss", loss, batch_size=batch_size, sync_dist=context.world_size > 1)
-        return {"loss": loss, "embeddings": all_embeddings}
+        spectrum_indices, outputs = batch.spectrum_indices[shard], self.embed_batch(images)
+        vectors = self.compute_bank_inputs(outputs, spectrum_indices)
+        embeddings = self.bank.center_embeddings(vectors, spectrum_indices, batch.indices[shard])
+
+        def build_loss_batch() -> LossBatch:
+            all_outputs, all_embeddings = (context.gather_with_gradient(x, batch_size) for x in (outputs, embeddings))
+            maps = [F.normalize(grids[:, 0], dim=(1, 2, 3)) for grids in self.layout.split_grids(all_outputs)]
+            facts = batch.labels, batch.spectra, context.gather_rows(images, batch_size), batch.rows
+            return LossBatch(maps, all_embeddings, self.bank.centroids, *facts, self.datamodule.dataset.table)
+
+        loss, terms = self.objective(embeddings, batch.labels, batch.spectra, build_loss_batch, context)
+        values = {"train/step_loss": loss} | {f"train/{name}_loss": value for name, value in terms.items()}
+        self.log_dict(values, batch_size=batch_size, sync_dist=context.world_size > 1)
+        return {"loss": loss, "embeddings": context.gather_rows(embeddings.detach(), batch_size)}
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         if self.trainer.is_last_batch and self.device.type == "cuda":  # the epoch's duration includes queued kernels
@@ -230,14 +250,17 @@ class CrossSpectralModule(LightningModule):
         self.bank.update_centroids(outputs["embeddings"], batch.labels)
 
     def validation_step(self, batch: int, batch_idx: int) -> None:
-        """Do nothing: `on_validation_epoch_end` scores the whole protocol, outside the step's autocast."""
+        """Do nothing: `on_validation_batch_end` scores the whole protocol, outside the step's autocast."""
+
+    def on_validation_batch_end(self, outputs: Any, batch: int, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if not self.trainer.sanity_checking:  # by the epoch's end, WeightAveraging has taken its weights back
+            model = self.fit_template()
+            metrics = self.datamodule.score_validation(model) if self.trainer.is_global_zero else {}
+            self.validation_metrics = self.trainer.strategy.broadcast(metrics)
 
     def on_validation_epoch_end(self) -> None:
-        if self.trainer.sanity_checking:
+        if self.validation_metrics is None:
             return
-        model = self.fit_template()
-        metrics = self.datamodule.score_validation(model) if self.trainer.is_global_zero else {}
-        self.validation_metrics = self.trainer.strategy.broadcast(metrics)
         monitored = {getattr(callback, "monitor", None) for callback in self.trainer.callbacks}  # type: ignore[attr-defined]
         for name, value in flatten_validation_metrics(self.validation_metrics).items():
             if value is None and name in monitored:  # EarlyStopping would take NaN for divergence
@@ -246,6 +269,7 @@ class CrossSpectralModule(LightningModule):
 
     def on_fit_end(self) -> None:
         self.to(self.trainer.strategy.root_device)  # Lightning has moved the module to the CPU
+        self.datamodule.label_source.get_labels(self.trainer)  # a fit with no step has had no refresh
         self.fit_template()
         self._clear_results()
 
@@ -254,13 +278,17 @@ class CrossSpectralModule(LightningModule):
         existing = self.model.training_data
         self.model.training_data = [*existing, *(record for record in records if record not in existing)]
 
-    def embed_batch(self, images: Tensor, spectrum_indices: Tensor) -> Tensor:
-        """Return the unit vectors that the loss compares with the bank, for `images` of `spectrum_indices`."""
+    def embed_batch(self, images: Tensor) -> Tensor:
+        """Return the embeddings of a training batch of `images`."""
         if not (self._uses_graphs and self.network.training and torch.is_grad_enabled()) or images.requires_grad:
             return self(images)
         if self._graphed_network is None:
             self._graphed_network = GraphedNetwork(self.network, images)
         return self._graphed_network(images) if self._graphed_network.accepts_images(images) else self(images)
+
+    def compute_bank_inputs(self, embeddings: Tensor, spectrum_indices: Tensor) -> Tensor:
+        """Return the unit vectors that the bank centers, for the result of `embed_batch`."""
+        return embeddings
 
     def select_trained_images(self, labels: Indices) -> Indices:
         """Return the indices of the training images that an epoch with `labels` may sample."""
@@ -285,6 +313,7 @@ class CrossSpectralModule(LightningModule):
 
         Every rank must call this. `description` labels the progress bar.
         """
+        self._discard_stale_results()
         if self._embedded_images is None:
             self._embedded_images = self._embed_with(self.network, description)
         return self._embedded_images
@@ -293,12 +322,13 @@ class CrossSpectralModule(LightningModule):
     @torch.no_grad()
     def fit_template(self) -> NetworkModel:
         """Update and return `model` for the current weights and labels. Every rank must call this."""
+        self._discard_stale_results()
         if self._is_model_current:
             return self.model
         self.interpolation.update_network()
         network, head, description = self.interpolation.network, None, "Fitting the template"
         if self.template_fitter.has_head:
-            labels = PseudoLabelCallback.from_trainer(self.trainer).get_labels(self.trainer)
+            labels = self.datamodule.label_source.get_labels(self.trainer)
             is_trained_network = network is self.network
             images = (
                 self.embed_training_images(description)
@@ -328,7 +358,8 @@ class CrossSpectralModule(LightningModule):
         with self.trainer.precision_plugin.forward_context():
             embeddings = embed_images(model, self._crop_cache, datamodule.rows, spectra, description, context)
         images_class = DeviceEmbeddedImages if isinstance(embeddings, DevicePoints) else EmbeddedImages
-        return images_class(embeddings, self.layout, spectra, datamodule.yaws, time.perf_counter() - start)
+        seconds = time.perf_counter() - start
+        return images_class(embeddings, self.layout, spectra, datamodule.yaws, seconds, self.uses_views, self.uses_cca)
 
     def _embed_occluded(self, network: EmbeddingNetwork, indices: Indices) -> Tensor:
         """Return the embeddings of the training images `indices` under `cover_surroundings`, with a fixed seed."""
@@ -354,6 +385,12 @@ class CrossSpectralModule(LightningModule):
 
     def _release_device_memory(self) -> None:
         self._crop_cache, self._graphed_network, self._uses_graphs = None, None, False
+
+    def _discard_stale_results(self) -> None:
+        """Discard the embeddings and the template if the weights have changed without a step, as by averaging."""
+        weights = torch.cat([parameter.detach().flatten() for parameter in self.network.parameters()]).cpu()
+        if self._result_weights is None or not torch.equal(weights, self._result_weights):
+            self._embedded_images, self._is_model_current, self._result_weights = None, False, weights
 
     def _clear_results(self) -> None:
         """Discard what was computed from the weights, which are about to change."""

@@ -7,6 +7,7 @@ from inspect import signature
 from typing import Any, Literal
 
 import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
 from pydantic import ConfigDict, Field
 from torch import nn
 from torch.optim import Optimizer
@@ -89,9 +90,22 @@ def build_optimizer(
         raise CrossfaceError(f"optimizer: {error}") from error
 
 
-def compute_cosine_learning_rate(peak_rate: float, progress: float) -> float:
-    """Return the rate of a linear warm-up and cosine decay from `peak_rate`, at `progress` from 0 to 1.
+class CosineSchedule(Callback):
+    """A linear warm-up to `peak_rate` and a cosine decay, by the completed fraction of `trainer.max_epochs`.
 
     torch's schedulers count steps, whose total is unknown here because each epoch's length depends on its labels.
     """
-    return peak_rate * min(progress / WARMUP_FRACTION, 1) * (1 + math.cos(math.pi * progress)) / 2
+
+    def __init__(self, peak_rate: float) -> None:
+        self.peak_rate = peak_rate
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_train_batch_start(trainer, pl_module, None, 0)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if (max_epochs := trainer.max_epochs or 0) < 1:
+            raise CrossfaceError(f"optimizer.schedule=cosine needs a positive max_epochs (got {max_epochs}).")
+        progress = (trainer.current_epoch + (batch_idx + 0.5) / trainer.num_training_batches) / max_epochs
+        for group in trainer.optimizers[0].param_groups:
+            peak_rate = self.peak_rate * group.get("lr_scale", 1)
+            group["lr"] = peak_rate * min(progress / WARMUP_FRACTION, 1) * (1 + math.cos(math.pi * progress)) / 2

@@ -1,21 +1,24 @@
 """Fitting the template head of a model in training."""
 
 import logging
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
 
 from crossface.clustering.points import Indices
 from crossface.data.spectra import VISIBLE
+from crossface.labeling.embedded_images import EmbeddedImages
+from crossface.plugins import BUILT_IN, create_component
+from crossface.recognition.heads.base import Head
 from crossface.recognition.heads.frontalization_fit import MAX_COMPONENT_COUNT
 from crossface.recognition.heads.head import TemplateHead
 from crossface.recognition.heads.head_fit import PreviousStatistics, TemplateConfig, fit_head
-from crossface.recognition.heads.region_head import Head, RegionHead
+from crossface.recognition.heads.plugin_head import PluginHead
+from crossface.recognition.heads.region_head import RegionHead
 from crossface.recognition.heads.region_head_fit import LabeledEmbeddings, fit_region_head, split_template_size
 from crossface.recognition.network_model import NetworkModel
-from crossface.training.embedded_images import EmbeddedImages
 
 log = logging.getLogger(__name__)
 
@@ -26,20 +29,26 @@ type TemplateSize = int | Literal["auto"] | None
 
 
 class TemplateFitter:
-    """Fits heads of one form: a `RegionHead` for several maps, `template.cca` or `template.views`, or a `TemplateHead`.
+    """Fits heads of one form: a plug-in's, or a `RegionHead` for several maps, CCA or views, or a `TemplateHead`.
 
     Args:
         initial_model: The model that training starts from. A head that is retained keeps its class.
         config: The `template` section.
         size: `model.template_size`.
         retained_fraction: `retain.template`, the weight of the statistics in the head of `initial_model`.
+        head: The `head` section. A plug-in takes only `mirror`, `level` and `centre` from `config`.
 
     Raises:
-        CrossfaceError: `size` is too small for the network's maps.
+        CrossfaceError: `size` is too small for the network's maps, or `head` is invalid.
     """
 
     def __init__(
-        self, initial_model: NetworkModel, config: TemplateConfig, size: TemplateSize, retained_fraction: float
+        self,
+        initial_model: NetworkModel,
+        config: TemplateConfig,
+        size: TemplateSize,
+        retained_fraction: float,
+        head: Mapping[str, Any] | None = None,
     ) -> None:
         network = initial_model.network
         self.config, self.retained_fraction = config, retained_fraction
@@ -47,13 +56,18 @@ class TemplateFitter:
         self.shapes, self.is_inner = network.map_shapes, network.is_inner
         self.is_regional = len(self.shapes) > 1 or config.cca or config.views
         self.previous: Head | None = None
-        if retained_fraction and (head := initial_model.head) is not None:
-            if initial_model.mirror == config.mirror and self._has_same_form(head):
-                self.previous, self.is_regional = head, isinstance(head, RegionHead)
+        self.plugin_options = dict(head or BUILT_IN)
+        self.plugin_name = self.plugin_options.pop("name") if self.plugin_options != BUILT_IN else None
+        if self.plugin_name:
+            create_component("head", self.plugin_name, **self.plugin_options)  # fails before training
+            return
+        if retained_fraction and (previous := initial_model.head) is not None:
+            if initial_model.mirror == config.mirror and self._has_same_form(previous):
+                self.previous, self.is_regional = previous, isinstance(previous, RegionHead)
             else:
                 log.warning(
-                    "The template of weights= has another model.template_size, template.mirror, template.level or "
-                    "template.cca, so a new one replaces it."
+                    "The template of weights= has another head, model.template_size, template.mirror, template.level "
+                    "or template.cca, so a new one replaces it."
                 )
         if self.is_regional:
             split_template_size(self.size, len(self.shapes))
@@ -61,7 +75,8 @@ class TemplateFitter:
     @property
     def has_head(self) -> bool:
         """Whether templates differ from embeddings, and so need statistics."""
-        return bool(self.config.level or self.config.centre or self.config.cca or self.config.views or self.size)
+        config = self.config
+        return bool(self.plugin_name or config.level or config.centre or config.cca or config.views or self.size)
 
     def fit(self, images: EmbeddedImages, labels: Indices, embed_occluded: Callable[[Indices], Tensor]) -> Head:
         """Fit a head to `images` and their `labels` (-1 for none).
@@ -69,6 +84,9 @@ class TemplateFitter:
         `embed_occluded` returns the embeddings of the images of some indices, with simulated occlusions.
         """
         config, previous, fraction = self.config, self.previous, self.retained_fraction
+        labeled = LabeledEmbeddings(images.embeddings, labels, images.spectra)
+        if self.plugin_name:
+            return PluginHead.fit(self.plugin_name, self.plugin_options, labeled, images.layout, config.centre)
         if not self.is_regional:
             statistics = PreviousStatistics(previous, fraction) if isinstance(previous, TemplateHead) else None
             return fit_head(images.embeddings, labels, images.spectra, self.shapes[0][2], self.size, config, statistics)
@@ -81,11 +99,11 @@ class TemplateFitter:
             )
             occluded = LabeledEmbeddings(embed_occluded(rows), labels[rows], images.spectra[rows])
         return fit_region_head(
-            LabeledEmbeddings(images.embeddings, labels, images.spectra),
+            labeled,
             occluded,
             images.layout,
             self.is_inner,
-            images.turn_probe if config.views else None,
+            images.turn_probe,
             self.size,
             config,
             (previous, fraction) if isinstance(previous, RegionHead) else None,
@@ -94,14 +112,16 @@ class TemplateFitter:
     def _has_same_form(self, head: Head) -> bool:
         """Return whether a head that is fitted now would have the level and the sizes of `head`."""
         if isinstance(head, TemplateHead):
-            heads, level, sizes, max_channel_count = [head], bool(head.level), [self.size], np.inf
-        else:
-            heads, level, sizes = head.heads, head.layout.level, split_template_size(self.size, len(self.shapes))
+            heads, sizes, max_channel_count = [head], [self.size], np.inf
+        elif isinstance(head, RegionHead):
+            heads, sizes = head.heads, split_template_size(self.size, len(self.shapes))
             max_channel_count = MAX_COMPONENT_COUNT if self.config.cca else np.inf
+        else:
+            return False
         lengths = [
             rows * columns * min(channels, max_channel_count) * (1 + self.config.mirror)
             for rows, columns, channels in self.shapes
         ]
         expected = [(length, size and min(size, length)) for length, size in zip(lengths, sizes, strict=False)]
         actual = [(len(next(iter(part.means.values()))), part.size if part.is_projected else None) for part in heads]
-        return level == self.config.level and expected == actual
+        return head.is_leveled == self.config.level and expected == actual

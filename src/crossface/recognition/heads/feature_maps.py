@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -35,6 +36,15 @@ class MapLayout:
         A position has unit length, or does on average without `level`.
         """
         return [self.select_map(embeddings, index) for index in range(len(self.shapes))]
+
+    def normalize_maps(self, embeddings: Tensor) -> Tensor:
+        """Return (batch, length) `embeddings` with each map normalized as in `split_maps`."""
+        return torch.cat([maps.flatten(2) for maps in self.split_maps(embeddings)], 2).flatten(1)
+
+    def split_grids(self, embeddings: Tensor) -> list[Tensor]:
+        """Return views of the maps of (batch, length) `embeddings`: (batch, orientations, channels, rows, columns)."""
+        parts = embeddings.unflatten(1, (-1, sum(self.sizes))).split(self.sizes, dim=2)
+        return [part.unflatten(2, shape).movedim(4, 2) for part, shape in zip(parts, self.shapes, strict=True)]
 
     def select_map(self, embeddings: Tensor, index: int) -> Tensor:
         """Return `split_maps(embeddings)[index]`."""

@@ -40,11 +40,7 @@ class CellMeans:
         names, spectrum_indices = np.unique(spectra, return_inverse=True)
         rows = np.flatnonzero(labels >= 0)
         cells, indices = np.unique(np.c_[labels, spectrum_indices, views][rows], axis=0, return_inverse=True)
-        points = View(
-            embeddings,
-            lambda block: torch.cat([maps.flatten(2) for maps in layout.split_maps(block)], 2).flatten(1),
-            rows,
-        )
+        points = View(embeddings, layout.normalize_maps, rows)
         means = compute_label_means(points, indices).view(len(cells), -1, sum(layout.sizes)).split(layout.sizes, dim=2)
         maps = [values.unflatten(2, (-1, shape[2])) for values, shape in zip(means, layout.shapes, strict=True)]
         return cls(cells[:, 0], names[cells[:, 1]], cells[:, 2], maps, layout)

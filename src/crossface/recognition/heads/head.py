@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +10,9 @@ from torch import Tensor
 
 from crossface.cohort import compute_cohort_scales
 from crossface.data.spectra import VISIBLE
+from crossface.recognition.heads.base import BUILT_IN_PREFIX, Head
 
-MEAN_PREFIX = "mean."
+MEAN_PREFIX, LINEAR_HEAD = "mean.", BUILT_IN_PREFIX + "linear"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def pop_tensors(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 @dataclass(frozen=True)
-class TemplateHead:
+class TemplateHead(Head):
     """Normalizes positions (optional), subtracts the spectrum's mean, and applies the `projection` (optional)."""
 
     means: dict[str, Tensor]  # by spectrum
@@ -73,36 +74,37 @@ class TemplateHead:
     _mean_axes: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)  # a cache, by spectrum
 
     @property
+    def spec(self) -> dict[str, Any]:
+        return {"name": LINEAR_HEAD}
+
+    @property
+    def is_leveled(self) -> bool:
+        return bool(self.level)
+
+    @property
     def size(self) -> int:
-        """The length of a template."""
         return len(self.projection.kept if self.projection else next(iter(self.means.values())))
 
     @property
     def is_projected(self) -> bool:
-        """Whether `model.template_size` has shortened the template."""
         return self.projection is not None
 
     @property
     def mean_cohort_spread(self) -> float:
-        """The mean cohort spread of the training images, or 0 without a cohort."""
         cohort = self.projection.cohort if self.projection else None
         return 0.0 if cohort is None else float(cohort.square().sum()) / len(cohort)
 
     def __call__(self, embeddings: Tensor, spectrum: str) -> Tensor:
-        """Map (batch, embedding length) `embeddings` of `spectrum` to (batch, size) templates."""
         centered = self.embed_uncentered(embeddings, spectrum) - select_mean(self.means, spectrum)
         return self.projection(centered) if self.projection else F.normalize(centered)
 
     def embed_uncentered(self, embeddings: Tensor, spectrum: str) -> Tensor:
-        """Return `embeddings` as they are just before mean subtraction, in the same shape."""
         return normalize_positions(embeddings, self.level) if self.level else embeddings
 
     def replace_means(self, means: Mapping[str, Tensor]) -> Self:
-        """Return this head with other `means`."""
         return replace(self, means=dict(means))
 
     def measure_templates(self, templates: Tensor, spectrum: str) -> Tensor:
-        """See `Matcher.measure_templates`."""
         if spectrum not in self._mean_axes:
             self._mean_axes[spectrum] = self.compute_mean_axis(select_mean(self.means, spectrum))
         return torch.stack([F.normalize(templates) @ self._mean_axes[spectrum], templates.norm(dim=1)], dim=1)
@@ -118,7 +120,6 @@ class TemplateHead:
         return -direction / (direction @ projection.cohort @ direction / len(direction)).sqrt().clamp(min=1e-12)
 
     def to_tensors(self) -> dict[str, Tensor]:
-        """Return the head's tensors by their stored names."""
         tensors = {MEAN_PREFIX + name: mean for name, mean in self.means.items()} | {"level": torch.tensor(self.level)}
         tensors |= vars(self.projection) if self.projection else {}
         return {name: tensor for name, tensor in tensors.items() if tensor is not None}

@@ -2,24 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from crossface.data.spectra import VISIBLE
+from crossface.recognition.heads.base import BUILT_IN_PREFIX, Head
 from crossface.recognition.heads.feature_maps import LinearProbe, MapLayout
 from crossface.recognition.heads.frontalization import FRONTAL, VIEW_COUNT, Frontalizer, compute_view_weights
 from crossface.recognition.heads.head import MEAN_PREFIX, TemplateHead, pop_tensors, select_mean
 
+REGION_HEAD = BUILT_IN_PREFIX + "regions"
 INNER_WEIGHT = 0.65  # of a map of the face alone, against 1 for the others, when hair and outline are not hidden
 CATEGORY_COUNT = VIEW_COUNT + 1  # the views, and occluded
 MIN_FAMILIARITY, FAMILIARITY_SHARPNESS = 0.78, 60  # a training image has 1 on average
 
 
 @dataclass(frozen=True)
-class RegionHead:
+class RegionHead(Head):
     """Frontalizes each map, applies a `TemplateHead` to it, and joins the results with weights that follow the crop.
 
     A visible and an infrared image of one view resemble each other more than those of two views, impostors too. So that
@@ -50,27 +52,34 @@ class RegionHead:
         object.__setattr__(self, "_face_index", max(self.is_inner.nonzero().flatten().tolist(), default=0))
 
     @property
+    def spec(self) -> dict[str, Any]:
+        return {"name": REGION_HEAD}
+
+    @property
+    def is_leveled(self) -> bool:
+        return self.layout.level
+
+    @property
+    def view_count(self) -> int:
+        return CATEGORY_COUNT
+
+    @property
     def size(self) -> int:
-        """The length of a template."""
         return sum(head.size for head in self.heads) + CATEGORY_COUNT
 
     @property
     def is_projected(self) -> bool:
-        """Whether `model.template_size` has shortened the template."""
         return self.heads[0].is_projected
 
     @property
-    def means(self) -> dict[str, Tensor]:
-        """The mean of `embed_uncentered`, by spectrum."""
+    def means(self) -> dict[str, Tensor]:  # type: ignore[override]
         return {name: torch.cat([head.means[name] for head in self.heads]) for name in self.heads[0].means}
 
     @property
     def mean_cohort_spread(self) -> float:
-        """The mean over the maps of `TemplateHead.mean_cohort_spread`."""
         return sum(head.mean_cohort_spread for head in self.heads) / len(self.heads)
 
     def __call__(self, embeddings: Tensor, spectrum: str) -> Tensor:
-        """Map (batch, embedding length) `embeddings` of `spectrum` to (batch, size) templates."""
         maps = self.layout.split_maps(embeddings)
         frontal_maps, view_weights = self.frontalize(maps, spectrum)
         parts = [head(values, spectrum) for head, values in zip(self.heads, frontal_maps, strict=True)]
@@ -107,11 +116,9 @@ class RegionHead:
         return (FAMILIARITY_SHARPNESS * (ratios.amax(1) - MIN_FAMILIARITY)).sigmoid()
 
     def embed_uncentered(self, embeddings: Tensor, spectrum: str) -> Tensor:
-        """Return the joined inputs of `heads`, whose mean over a new camera's images replaces `means`."""
         return torch.cat(self.frontalize(self.layout.split_maps(embeddings), spectrum)[0], dim=1)
 
     def replace_means(self, means: Mapping[str, Tensor]) -> Self:
-        """Return this head with other `means`."""
         sizes = [len(next(iter(head.means.values()))) for head in self.heads]
         parts = {name: mean.split(sizes) for name, mean in means.items()}
         heads = [
@@ -135,7 +142,6 @@ class RegionHead:
         return head.compute_mean_axis(offset + mean.flatten().repeat(len(offset) // mean.numel()))
 
     def to_tensors(self) -> dict[str, Tensor]:
-        """Return the head's tensors by their stored names."""
         tensors = {"level": torch.tensor(self.layout.level), "is_inner": self.is_inner}
         tensors["penalty"] = torch.tensor(self.penalty, dtype=torch.float64)
         for index, (frontalizer, head) in enumerate(zip(self.frontalizers, self.heads, strict=True)):
@@ -161,6 +167,3 @@ class RegionHead:
         ]
         layout = MapLayout(shapes, bool(tensors["level"]))
         return cls(layout, frontalizers, heads, tensors["is_inner"], probes[0], probes[1], float(tensors["penalty"]))
-
-
-type Head = TemplateHead | RegionHead

@@ -19,6 +19,9 @@ from crossface.training.module import CrossSpectralModule
 class HistoryCallback(Callback):
     """Records each finished epoch, and raises CrossfaceError in place of recording a loss that is not finite.
 
+    Args:
+        label_callback: The Trainer's source of labels.
+
     Attributes:
         epochs: The entries of `epochs` in `results.json`.
         labels: Each epoch's labels of the selected training images.
@@ -26,7 +29,8 @@ class HistoryCallback(Callback):
 
     state_key = "Journal"  # stored in checkpoints
 
-    def __init__(self) -> None:
+    def __init__(self, label_callback: PseudoLabelCallback) -> None:
+        self.label_callback = label_callback
         self.epochs: list[dict[str, Any]] = []
         self.labels: list[Tensor] = []
         self._losses: list[Tensor] = []
@@ -45,7 +49,7 @@ class HistoryCallback(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         loss = DistributedContext.from_trainer(trainer).compute_mean(torch.stack(self._losses).mean()).item()
-        label_callback, seconds = PseudoLabelCallback.from_trainer(trainer), self._end_time - self._start_time
+        label_callback, seconds = self.label_callback, self._end_time - self._start_time
         statistics, self._losses = label_callback.statistics, []
         if not math.isfinite(loss):
             raise CrossfaceError(f"The loss of epoch {statistics['epoch']} is not finite. {DIVERGENCE_ADVICE}")

@@ -11,7 +11,7 @@ from crossface.training.module import CrossSpectralModule
 
 
 class IdentityReviewCallback(Callback):
-    """Looks for split and merged identities among the final labels.
+    """Looks for split and merged identities among the final labels of `label_callback`.
 
     It judges them by the embeddings from the start of the fit, because training makes any labels look coherent.
 
@@ -19,7 +19,8 @@ class IdentityReviewCallback(Callback):
         review: Set on rank 0 when the fit ends.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, label_callback: PseudoLabelCallback) -> None:
+        self.label_callback = label_callback
         self.review: IdentityReview | None = None
         self._features: Tensor | None = None
         self._has_started = False
@@ -34,10 +35,9 @@ class IdentityReviewCallback(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = cast(CrossSpectralModule, pl_module.to(trainer.strategy.root_device))  # Lightning moved it to the CPU
-        label_callback = PseudoLabelCallback.from_trainer(trainer)
-        labels = label_callback.get_labels(trainer)
+        labels = self.label_callback.get_labels(trainer)
         if not self._has_started:  # a resumed run may have no epoch left
             self.on_train_start(trainer, module)
         if self._features is not None:
-            groups = label_callback.labeler.groups
+            groups = self.label_callback.labeler.groups
             self.review = IdentityReview.from_labels(self._features, labels, self._categories, groups)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,15 +11,14 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from crossface.clustering.dbscan import NOISE
 from crossface.data.samples import Rows
 from crossface.errors import CrossfaceError
+from crossface.labeling.annotations import encode_training_subjects
+from crossface.labeling.embedded_images import EmbeddedImages
 from crossface.labeling.frame_selection import FrameSelection
 from crossface.labeling.label_statistics import compute_label_statistics
-from crossface.labeling.labels import Labeler, build_labeler, encode_training_subjects, restrict_labeler
+from crossface.labeling.labels import Labeler, build_labeler
 from crossface.labeling.pseudo_labels import MIN_IDENTITY_COUNT, Labeling
-from crossface.training.embedded_images import EmbeddedImages
 from crossface.training.losses.memory_bank import BankState
-
-if TYPE_CHECKING:
-    from crossface.training.module import CrossSpectralModule
+from crossface.training.module import CrossSpectralModule
 
 log = logging.getLogger(__name__)
 
@@ -50,22 +49,15 @@ class PseudoLabelCallback(Callback):
         self._labels: Rows | None = None
         self._epoch, self._sampler_seed, self._is_bank_ready = 0, 0, False
 
-    @classmethod
-    def from_trainer(cls, trainer: Trainer) -> Self:
-        """Return the instance among the callbacks of `trainer`. Raises CrossfaceError if there is none."""
-        for callback in trainer.callbacks:  # type: ignore[attr-defined]
-            if isinstance(callback, cls):
-                return callback
-        raise CrossfaceError(f"The Trainer has no labels to train on. Add {cls.__name__}() to its callbacks.")
-
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # The batches depend on the labels.
         trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
-        datamodule = cast("CrossSpectralModule", pl_module).datamodule
+        module = cast(CrossSpectralModule, pl_module)
+        (datamodule := module.datamodule).connect(self, module.model.crop)
         if self._labels is None or (stage == "fit" and trainer.global_step == 0):  # a checkpoint is loaded later
             labeler = self._given_labeler or build_labeler(datamodule.dataset)
-            self._selection = datamodule.select_frames(labeler)
-            self.labeler, self._labels = restrict_labeler(labeler, self._selection), None
+            self._selection = datamodule.select_frames(labeler.annotations)
+            self.labeler, self._labels = labeler.select_images(self._selection), None
         datamodule.set_selection(self._selection)
         self._is_bank_ready = False
 
@@ -75,8 +67,11 @@ class PseudoLabelCallback(Callback):
             self._refresh_labels(trainer)
         return cast(Rows, self._labels)
 
-    def prepare_epoch(self, trainer: Trainer) -> tuple[Rows, int]:
-        """Refresh the labels once for `trainer.current_epoch`, and return them with the seed of the epoch's sampler.
+    def prepare_epoch(self, trainer: Trainer) -> tuple[Rows, Rows, int]:
+        """Refresh the labels once for `trainer.current_epoch`.
+
+        Returns:
+            The labels, the indices of the images that the epoch may sample, and the seed of its sampler.
 
         Raises:
             CrossfaceError: Fewer than two identities were found, and there are no earlier labels to keep.
@@ -84,7 +79,8 @@ class PseudoLabelCallback(Callback):
         is_current = self._is_bank_ready and self._epoch == trainer.current_epoch + 1
         if not is_current and not trainer.fit_loop.done:
             self._refresh_labels(trainer)
-        return self.get_labels(trainer), self._sampler_seed
+        labels, module = self.get_labels(trainer), cast(CrossSpectralModule, trainer.lightning_module)
+        return labels, module.select_trained_images(labels), self._sampler_seed
 
     def state_dict(self) -> dict[str, Any]:
         if self._labels is None:
@@ -107,11 +103,11 @@ class PseudoLabelCallback(Callback):
         self.labeler.load_state_dict(state_dict)
 
     def _refresh_labels(self, trainer: Trainer) -> None:
-        module, self._epoch = cast("CrossSpectralModule", trainer.lightning_module), trainer.current_epoch + 1
+        module, self._epoch = cast(CrossSpectralModule, trainer.lightning_module), trainer.current_epoch + 1
         images = module.embed_training_images(f"Epoch {self._epoch}: embedding")
         result = self._compute_labels(module, images) if trainer.is_global_zero else None
         self._labels, bank_state, self.statistics = trainer.strategy.broadcast(cast(Any, result))
-        module.bank.set_state(bank_state)
+        module.bank.set_state(bank_state, module.device)
         self._is_bank_ready = True
 
         # Seeds that depend on the epoch alone give a resumed run the samples of an uninterrupted one.
@@ -125,7 +121,7 @@ class PseudoLabelCallback(Callback):
     ) -> tuple[Rows, BankState, dict[str, Any]]:
         image_count, start, datamodule = len(images.spectra), time.perf_counter(), module.datamodule
         previous = np.full(image_count, NOISE) if self._labels is None else self._labels
-        labeling = images.compute_labeling(self.labeler)
+        labeling = self.labeler(images)
         if has_collapsed := self._check_collapse(labeling.identity_count, int(previous.max()) + 1):
             labeling = Labeling(previous, labeling.radii, labeling.cluster_counts)
         bank_state = module.compute_bank_state(images, labeling.labels)

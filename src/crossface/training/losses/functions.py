@@ -2,7 +2,8 @@
 
 A loss is called with (batch, size) unit `embeddings`, their (batch,) `labels`, the bank's (identities, size) unit
 `centroids` and its `temperature`, and returns a scalar. If it has a parameter named `spectra`, it also gets a (batch,)
-tensor that is 0 for a visible image and 1 or more for an infrared one.
+tensor that is 0 for a visible image and 1 or more for an infrared one. A loss whose parameter is named `batch` gets a
+`LossBatch` instead.
 """
 
 import math

@@ -1,7 +1,6 @@
 """The cross-spectral memory bank, and the loss over its centroids."""
 
 from dataclasses import dataclass
-from inspect import signature
 from typing import Any
 
 import torch
@@ -42,17 +41,11 @@ class MemoryBank(nn.Module):
         loss: As `functions.py` describes it. An `nn.Module` becomes a submodule, so it is trained.
     """
 
-    centroids: Tensor
-    spectrum_means: Tensor
-    identity_sizes: Tensor
-
     def __init__(self, config: BankConfig, loss: Loss) -> None:
         super().__init__()
         self.config, self.loss = config, loss
-        self.uses_spectra = "spectra" in signature(loss.forward if isinstance(loss, nn.Module) else loss).parameters
-        self.register_buffer("centroids", torch.empty(0))
-        self.register_buffer("spectrum_means", torch.empty(0), persistent=False)
-        self.register_buffer("identity_sizes", torch.empty(0), persistent=False)
+        # These are no buffers: weight averaging would blend those, and expects them to keep their shapes.
+        self.centroids = self.spectrum_means = self.identity_sizes = torch.empty(0)
 
     def compute_state(self, embeddings: Points, labels: Indices, spectrum_indices: Indices) -> BankState:
         """Return the state for (images, size) `embeddings`, with each image's label (-1 for none) and spectrum."""
@@ -62,9 +55,9 @@ class MemoryBank(nn.Module):
             centroids -= compute_label_means(torch.eye(len(means))[spectrum_indices], labels) @ means
         return BankState(F.normalize(centroids), means, torch.from_numpy(labels[labels >= 0]).bincount())
 
-    def set_state(self, state: BankState) -> None:
-        """Replace the bank's contents with `state`, on the bank's device."""
-        device, tensors = self.centroids.device, (state.centroids, state.spectrum_means, state.identity_sizes)
+    def set_state(self, state: BankState, device: torch.device | str = "cpu") -> None:
+        """Replace the bank's contents with `state`, on `device`."""
+        tensors = state.centroids, state.spectrum_means, state.identity_sizes
         self.centroids, self.spectrum_means, self.identity_sizes = (tensor.to(device) for tensor in tensors)
 
     def center_embeddings(self, embeddings: Tensor, spectrum_indices: Tensor, image_indices: Tensor) -> Tensor:
@@ -79,14 +72,14 @@ class MemoryBank(nn.Module):
         """Return (count, size) `vectors` with each of `split_parts` at unit length."""
         return torch.cat(list(map(F.normalize, self.split_parts(vectors))), dim=1)
 
-    def forward(self, embeddings: Tensor, labels: Tensor, spectra: Tensor) -> Tensor:
-        """Return the float32 loss of (batch, size) centered `embeddings`, with (batch,) `labels` and `spectra`."""
-        options, losses = {"spectra": spectra} if self.uses_spectra else {}, []
+    def forward(self, embeddings: Tensor, labels: Tensor, loss: Loss, **options: Tensor) -> Tensor:
+        """Return the float32 `loss` of (batch, size) centered `embeddings` with (batch,) `labels`, given `options`."""
+        losses = []
         with torch.autocast(embeddings.device.type, enabled=False):
             for part, centroids in zip(self.split_parts(embeddings), self.split_parts(self.centroids), strict=True):
                 if self.config.enough is not None:
                     part = part.where(self._is_below_target(part, centroids, labels, self.config.enough), part.detach())
-                losses.append(self.loss(part, labels, centroids, self.config.temperature, **options))
+                losses.append(loss(part, labels, centroids, self.config.temperature, **options))
         return torch.stack(losses).mean(0)
 
     @torch.no_grad()
@@ -105,6 +98,8 @@ class MemoryBank(nn.Module):
         centroid_cosine = (pair_cosine + (1 - pair_cosine) / self.identity_sizes[labels, None]).sqrt()
         return (embeddings * centroids[labels]).sum(1, keepdim=True) < centroid_cosine
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination[prefix + "centroids"] = self.centroids
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        self.centroids = self.centroids.new_empty(state_dict[prefix + "centroids"].shape)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        self.centroids = state_dict[prefix + "centroids"].to(self.centroids.device, copy=True)

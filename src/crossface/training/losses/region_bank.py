@@ -66,10 +66,9 @@ class RegionBank(MemoryBank):
             positions,
         )
 
-    def set_state(self, state: BankState) -> None:
+    def set_state(self, state: BankState, device: torch.device | str = "cpu") -> None:
         assert isinstance(state, RegionBankState)
-        super().set_state(state)
-        device = self.centroids.device
+        super().set_state(state, device)
         self.views = state.views.to(device)
         self.view_means, self.positions = (
             [tensor.to(device) for tensor in tensors] for tensors in (state.view_means, state.positions)

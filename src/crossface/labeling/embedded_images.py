@@ -10,19 +10,14 @@ from numpy.typing import NDArray
 
 from crossface.clustering.clusters import compute_label_means
 from crossface.clustering.points import CenteredPoints, Indices, Points, View, materialize_if_small
-from crossface.labeling.labels import Labeler
-from crossface.labeling.pseudo_labels import Labeling
-from crossface.labeling.view_joining import relabel_images
 from crossface.recognition.heads.feature_maps import LinearProbe, MapLayout
 from crossface.recognition.heads.frontalization_fit import CellMeans
 from crossface.recognition.heads.probe_fit import assign_views, fit_turn_probe
 
-ALL_MAPS_COSINE_SCALE = 0.7  # finer maps vary more between a subject's images
-
 
 @dataclass(frozen=True)
 class EmbeddedImages:
-    """The result of an embedding pass.
+    """The result of an embedding pass. Index `embeddings` or `points` to get a tensor, since they may lie on disk.
 
     Attributes:
         embeddings: (images, length), as `embed_images` returns them; empty on a rank above 0.
@@ -30,6 +25,8 @@ class EmbeddedImages:
         spectra: The spectrum name of each image.
         yaws: The yaw of each image from its landmarks, in degrees; NaN where unknown.
         seconds: The duration of the pass.
+        uses_views: `template.views`: whether to tell turned heads from frontal ones.
+        uses_cca: `template.cca`: whether to compare views by the channels that correlate between the spectra.
     """
 
     embeddings: Points
@@ -37,6 +34,8 @@ class EmbeddedImages:
     spectra: NDArray[np.str_]
     yaws: NDArray[np.float64]
     seconds: float = 0.0
+    uses_views: bool = True
+    uses_cca: bool = True
 
     @cached_property
     def points(self) -> Points:
@@ -65,8 +64,8 @@ class EmbeddedImages:
 
     @cached_property
     def turn_probe(self) -> LinearProbe | None:
-        """The probe for a head's turn, or None if the images are frontal."""
-        return fit_turn_probe(self.embeddings, self.layout, self.spectra, self.yaws)
+        """The probe for a head's turn, or None if the images are frontal or `uses_views` is false."""
+        return fit_turn_probe(self.embeddings, self.layout, self.spectra, self.yaws) if self.uses_views else None
 
     @cached_property
     def views(self) -> Indices:
@@ -76,12 +75,3 @@ class EmbeddedImages:
     def compute_cell_means(self, labels: Indices) -> CellMeans:
         """Return the mean maps of each identity of `labels` in each spectrum and view."""
         return CellMeans.from_embeddings(self.embeddings, self.layout, labels, self.spectra, self.views)
-
-    def compute_labeling(self, labeler: Labeler) -> Labeling:
-        """Label the images with `labeler`."""
-        if not self.turn_probe:
-            return labeler(self.points)
-        cosine_scale = ALL_MAPS_COSINE_SCALE if len(self.layout.sizes) > 1 else 1
-        return labeler(
-            self.points, lambda labels: relabel_images(labels, self.compute_cell_means(labels)), cosine_scale
-        )

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from crossface.clustering import points
+from crossface.labeling.embedded_images import EmbeddedImages
 from crossface.recognition.heads.feature_maps import MapLayout
-from crossface.training.embedded_images import EmbeddedImages
 
 
 @pytest.mark.parametrize("max_yaw", [0, 40])

@@ -1,0 +1,2 @@
+# The built-in stages, which `clustering`, `clusterer` and `matcher` configure.
+name: default
