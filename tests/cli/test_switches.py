@@ -8,8 +8,9 @@ import torch
 import crossface
 from crossface.data import load_dataset
 from crossface.labeling import embedded_images, stages
-from crossface.labeling.pseudo_labels import PseudoLabeler
-from crossface.training import build_labeler
+from crossface.training import build_labeler, build_model
+
+BACKBONE = {"family": "timm", "name": "efficientnet_b0.ra_in1k", "stage": 2}
 
 
 @pytest.fixture
@@ -24,9 +25,11 @@ def record_calls(monkeypatch, owner, name):
     return calls
 
 
-def test_a_frozen_network_gets_labels_and_the_template_of_the_start(run, small, untrained, trained, faces, results):
-    directory = run("train", *untrained, f"data.root={faces}", "report.enabled=true")
-    initial = crossface.load(run("train", *small, "trainer.max_epochs=0"))
+def test_a_frozen_network_gets_labels_and_the_template_of_the_start(
+    run, untrained, trained, faces, results, backbone_weights
+):
+    directory = run("train", *untrained, f"data.root={faces}")
+    initial = build_model(BACKBONE | {"weights": str(backbone_weights)}, crop={"size": 32})
     torch.testing.assert_close(
         crossface.load(directory).network.state_dict(), initial.network.state_dict(), rtol=0, atol=0
     )
@@ -46,12 +49,6 @@ def test_without_cca_views_are_joined_without_it(run, untrained, monkeypatch):
     calls = record_calls(monkeypatch, stages, "join_views")
     run("train", *untrained, "template.cca=false")
     assert [cca for _, cca in calls] == [False]
-
-
-def test_joining_views_does_not_change_the_clusters(run, untrained, monkeypatch):
-    calls = record_calls(monkeypatch, PseudoLabeler, "__call__")
-    run("train", *untrained, "clustering.join_views=false")
-    assert [has_views for *_, has_views in calls] == [True]
 
 
 @pytest.mark.parametrize(

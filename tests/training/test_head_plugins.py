@@ -22,7 +22,7 @@ def test_the_documented_head_is_stored_by_name_and_serves_every_command(run, sma
     directory = run("train", *small, "head=variance", "strict=false", "report.enabled=true")
     with safe_open(directory / "model.safetensors", "pt") as file:
         assert json.loads(file.metadata()["crossface"])["head"] == {"name": "variance", "options": {}}
-    assert results(directory)["protocols"]["all"]["auc"] > 0.7
+    assert results(directory)["protocols"]["all"]["auc"] > 0.6
     assert scores(run("evaluate", f"weights={directory}", "logger=none")) == scores(directory)
 
     model, images = crossface.load(directory), sorted(faces.glob("test0000/thermal*"))

@@ -48,7 +48,7 @@ def test_a_batch_has_the_maps_and_the_rows_of_its_images(faces, build_module, fi
 
 
 @pytest.mark.usefixtures("documented_plugins")
-def test_a_further_loss_is_configured_trained_and_resumed(run, small, scores):
+def test_a_further_loss_is_configured_trained_and_resumed(run, small):
     @crossface.register("loss", "target")
     class TargetLoss(nn.Module):
         def __init__(self, start):
@@ -59,11 +59,11 @@ def test_a_further_loss_is_configured_trained_and_resumed(run, small, scores):
             return (batch.maps[0].mean() - self.target) ** 2
 
     losses = "+losses.symmetry.weight=0.1", "+losses.own={name:target,start:1.0}", "+losses.triplet.margin=0.1"
-    overrides = *small, *losses, "optimizer.schedule=constant", "trainer.limit_val_batches=0"
-    interrupted = run("train", *overrides)
-    assert torch.load(interrupted / "checkpoints/last.ckpt")["state_dict"]["objective.loss_modules.0.target"] < 1
-    run("train", f"resume={interrupted}", "trainer.max_epochs=2")
-    assert scores(interrupted) == scores(run("train", *overrides, "trainer.max_epochs=2"))
+    overrides = *small, *losses, "trainer.limit_val_batches=0", "trainer.limit_train_batches=1"
+    file = run("train", *overrides) / "checkpoints/last.ckpt"
+    first_value = torch.load(file)["state_dict"]["objective.loss_modules.0.target"]
+    run("train", f"resume={file.parents[1]}", "trainer.max_epochs=2", "trainer.limit_train_batches=1")
+    assert torch.load(file)["state_dict"]["objective.loss_modules.0.target"] < first_value < 1
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from PIL import Image
 
 from crossface.evaluation.protocols import Comparison
 from crossface.networks.embedding import convert_crops
-from crossface.recognition.heads.region_head import RegionHead
 from crossface.recognition.network_model import NetworkModel
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.curves import GENUINE_COLOR, IMPOSTOR_COLOR
@@ -83,7 +82,7 @@ def build_attention_section(comparison: Comparison, scorer: Scorer, faces: bool)
         "How much of the features the attention lets through at each position: the length of its output over that of "
         f"its input. The {'last column' if faces else 'map'} is the mean of {len(sides[0])} people."
     )
-    if (head := model.head) and (head.layout.level if isinstance(head, RegionHead) else head.level):
+    if model.head and model.head.is_leveled:
         caption += " The template then levels the positions, so what counts is which channels pass."
     size = (9, 2.9) if faces else (4.4, 3.2)
     section.plots.append(render_plot(ATTENTION, caption, _draw_gates, crops, gates, shown_count, size=size))

@@ -46,11 +46,15 @@ class DistributedContext:
         return torch.cat(shards)[:row_count]
 
     def gather_with_gradient(self, shard: Tensor, row_count: int) -> Tensor:
-        """Return `gather_rows` with `shard` itself in this rank's rows, so that a loss over it reaches the network.
+        """Return `gather_rows` of `shard`, through `attach_shard`."""
+        return self.attach_shard(self.gather_rows(shard.detach(), row_count), shard)
+
+    def attach_shard(self, batch: Tensor, shard: Tensor) -> Tensor:
+        """Return the gathered `batch` with `shard` in this rank's rows, so that a loss over it reaches the network.
 
         The shard's gradient is multiplied by `world_size`, because DDP averages the ranks' contributions.
         """
-        batch, rows = self.gather_rows(shard.detach(), row_count), self._get_own_rows(row_count)
+        rows = self._get_own_rows(len(batch))
         own = shard[: len(rows)]
         own.register_hook(lambda gradient: gradient * self.world_size)
         return torch.cat([batch[: rows.start], own, batch[rows.stop :]])

@@ -68,7 +68,7 @@ class PseudoLabelCallback(Callback):
         return cast(Rows, self._labels)
 
     def prepare_epoch(self, trainer: Trainer) -> tuple[Rows, Rows, int]:
-        """Refresh the labels once for `trainer.current_epoch`.
+        """Refresh the labels once for the coming epoch.
 
         Returns:
             The labels, the indices of the images that the epoch may sample, and the seed of its sampler.
@@ -76,7 +76,7 @@ class PseudoLabelCallback(Callback):
         Raises:
             CrossfaceError: Fewer than two identities were found, and there are no earlier labels to keep.
         """
-        is_current = self._is_bank_ready and self._epoch == trainer.current_epoch + 1
+        is_current = self._is_bank_ready and self._epoch == _get_epoch_number(trainer)
         if not is_current and not trainer.fit_loop.done:
             self._refresh_labels(trainer)
         labels, module = self.get_labels(trainer), cast(CrossSpectralModule, trainer.lightning_module)
@@ -103,7 +103,7 @@ class PseudoLabelCallback(Callback):
         self.labeler.load_state_dict(state_dict)
 
     def _refresh_labels(self, trainer: Trainer) -> None:
-        module, self._epoch = cast(CrossSpectralModule, trainer.lightning_module), trainer.current_epoch + 1
+        module, self._epoch = cast(CrossSpectralModule, trainer.lightning_module), _get_epoch_number(trainer)
         images = module.embed_training_images(f"Epoch {self._epoch}: embedding")
         result = self._compute_labels(module, images) if trainer.is_global_zero else None
         self._labels, bank_state, self.statistics = trainer.strategy.broadcast(cast(Any, result))
@@ -153,3 +153,8 @@ class PseudoLabelCallback(Callback):
             raise CrossfaceError(f"{event}. Turn on clustering.follow_radius or clustering.collapse_guard.")
         log.warning("%s; keeping the previous labels (clustering.collapse_guard=%g).", event, guard)
         return True
+
+
+def _get_epoch_number(trainer: Trainer) -> int:
+    """Return the coming epoch's number, from 1. `current_epoch` lags by one when a resumed fit builds its loader."""
+    return trainer.fit_loop.epoch_progress.current.processed + 1
