@@ -2,12 +2,14 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 GC_THRESHOLD = 50_000  # allocations between two collections
+STDERR_DESCRIPTOR = 2
 
 
 @contextmanager
@@ -29,5 +31,7 @@ def reduce_gc_frequency() -> None:
 
 
 def _skip_final_collection() -> None:
-    if "triton" not in sys.modules:  # its nanobind extension prints every uncollected object as a leak
-        gc.freeze()
+    gc.freeze()
+    if "triton" in sys.modules:  # timm imports it, and its nanobind extension prints each uncollected object as a leak
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), STDERR_DESCRIPTOR)
