@@ -15,5 +15,5 @@ def test_verification_skips_the_slow_imports(trained, faces, capsys):
     expected = json.loads(capsys.readouterr().out.splitlines()[-1])
     output = subprocess.run([sys.executable, "-c", SCRIPT, *arguments], capture_output=True, text=True, check=True)
     result, modules = output.stdout.splitlines()
-    assert json.loads(result) == expected
+    assert json.loads(result) == expected and "nanobind" not in output.stderr
     assert not SLOW_IMPORTS & set(modules.split())

@@ -33,7 +33,7 @@ def test_parameter_counts_and_output_size_match_the_paper():
     assert network(torch.rand(2, 3, 224, 224)).shape == (2, 21_952)
 
 
-@pytest.mark.parametrize("embedding_size", [10_976, 21_952, 65_856])
+@pytest.mark.parametrize("embedding_size", [10_976, 65_856])
 def test_every_size_of_the_sweep_has_a_projection(embedding_size):
     network = build_network(embedding_size=embedding_size, size=224)
     assert network.output_size == embedding_size
@@ -44,9 +44,9 @@ def test_every_size_of_the_sweep_has_a_projection(embedding_size):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"attention": name} for name in ("mpa", "single", "cbam", "lka", "none")),
-        *({"name": name} for name in ("resnet18", "resnet50", "mobilenetv3_small_050")),
-        *({"name": name, "stage": 2} for name in ("convnext_atto", "vit_tiny_patch16_224", "densenet121")),
+        *({"name": "test_efficientnet", "attention": name} for name in ("mpa", "single", "cbam", "lka", "none")),
+        *({"name": name} for name in ("test_resnet", "mobilenetv3_small_050")),
+        *({"name": name, "stage": 2} for name in ("test_convnext", "test_vit", "densenet121")),
     ],
     ids=str,
 )
