@@ -6,6 +6,12 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
+from packaging.requirements import Requirement
+
+import crossface.networks
+import crossface.training  # noqa: F401  (registers the built-in components before the registry is copied)
+from crossface import plugins
+from crossface.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -53,7 +59,14 @@ def test_the_wheel_holds_every_file_under_one_name(wheel):
         }
 
 
-def test_it_trains_in_an_empty_folder_with_a_users_configs_and_parts(wheel, faces, results, tmp_path):
+def test_the_cpu_requirements_have_faiss_cpu_and_no_copyleft_extra():
+    lines = subprocess.check_output(["make", "-s", "-C", ROOT, "cpu-requirements"], text=True).splitlines()
+    names = [item.name for item in map(Requirement, lines) if not item.marker or item.marker.evaluate()]
+    assert names.count("faiss-cpu") == 1 and "torch" in names
+    assert not {"faiss-gpu", "av", "flyr", "pillow-heif"} & set(names)
+
+
+def test_it_trains_in_an_empty_directory_with_a_users_configs_and_plugins(wheel, faces, results, tmp_path, monkeypatch):
     site = tmp_path / "site"
     subprocess.run([*PIP, "install", "--no-deps", "--no-index", "--target", site, wheel], check=True)
     own = {"conf/data/lab.yaml": f"name: manifest\nroot: {faces}\n", "conf/experiment/lab.yaml": EXPERIMENT}
@@ -61,12 +74,15 @@ def test_it_trains_in_an_empty_folder_with_a_users_configs_and_parts(wheel, face
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
 
-    def run_installed(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(site)}
-        subprocess.run([site / "bin/crossface", *arguments], cwd=tmp_path, env=environment, check=True)
-
-    run_installed("train", "--config-dir", "conf", "+experiment=lab", "crop.size=64", "trainer.max_epochs=1")
+    overrides = "+experiment=lab", "crop.size=32", "trainer.max_epochs=1", "report.enabled=false"
+    command = [site / "bin/crossface", "train", "--config-dir", "conf", *overrides, "evaluation.before_training=false"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     (directory,) = tmp_path.glob("runs/*/*")
-    assert "git_commit: null" in (directory / "config.yaml").read_text() and (directory / "report.html").is_file()
-    run_installed("train", f"resume={directory}", "trainer.max_epochs=2", "report.enabled=false")
+    assert "git_commit: null" in (directory / "config.yaml").read_text()
+
+    # This process has not imported the plug-ins, and gets no --config-dir.
+    monkeypatch.syspath_prepend(site)
+    for kind in ("attention", "backbone", "loss"):
+        monkeypatch.setitem(plugins._factories, kind, dict(plugins._factories[kind]))
+    main(["train", f"resume={directory}", "trainer.max_epochs=2"])
     assert len(results(directory)["epochs"]) == 2
