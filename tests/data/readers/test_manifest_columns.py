@@ -83,6 +83,7 @@ def test_metadata_columns_are_preserved(read_columns):
         **{"sex": "f", "age": "31", "clip": "c1", "width": "640", "height": "480", "face_width": "80", "fold": "2"},
         **{"eye_color": "blue", "left_eye_open": "1", "gaze_x": "0.1", "pose_x": "3", "x": "1", "box": "blue"},
         **{"session": "1", "mask_path": "m.png", "subject_age": "31", "roll": "2", "face": "yes", "eyes": "open"},
+        **{"clip_index": "4", "pts": "3003"},
     }
     row = ",".join(metadata.values())
     table = read_columns(",".join([*metadata, "id", "notes"]), f"{row},1,test", f"{row},2,")
@@ -117,6 +118,11 @@ def test_values_identify_the_split_and_the_role(read_columns):
 )
 def test_spellings_of_an_id_are_one_subject(read_columns, spelling):
     assert read_columns("subject", "Zoé Li 7", spelling)["subject"].tolist() == ["Zoé Li 7"] * 2
+
+
+def test_typographic_punctuation_does_not_split_a_subject(read_columns):
+    table = read_columns("subject", "O'Neil-Li", "O\u2019Neil\u2013Li")
+    assert table["subject"].tolist() == ["O'Neil-Li"] * 2
 
 
 def test_spellings_of_an_id_are_one_subject_in_a_score_file(tmp_path):

@@ -45,9 +45,10 @@ def resolve_paths(root: Path, paths: pd.Series) -> pd.Series:
         return f"{directory}{slash}{matches[0]}" if len(matches) == 1 else None
 
     windows_paths = [path for path in paths.tolist() if WINDOWS_ROOT.match(path)]
-    shared = os.path.commonprefix(windows_paths)  # noqa: RUF071
+    first_path, last_path = min(windows_paths, default=""), max(windows_paths, default="")
+    prefixes = (first_path[: slash.end()] for slash in re.finditer("/+", first_path))
     prefix = max(
-        ["", *(shared[: slash.end()] for slash in re.finditer("/+", shared))],
+        ["", *filter(last_path.startswith, prefixes)],  # the paths between the two have these prefixes too
         key=lambda candidate: sum(bool(find_path(path.removeprefix(candidate))) for path in windows_paths[:100]),
     )
     return pd.Series([find_path(path.removeprefix(prefix)) or path for path in paths.tolist()], paths.index, str)

@@ -63,8 +63,8 @@ SUSPECTS = {
     "split": "(data|dataset|eval|evaluation|traintest|trainvaltest)?(split|partition)(name|id|type|label)?"
     "|(sub)?set(name|type)?|(is|in|for)?(train|training|test|testing|val|validation|holdout|heldout|traintest)(set)?",
     "role": "(is|in)?(gallery|probe|query)|galleryprobe",
-    "left_eye_x": rf".*(eye|nose|mouth|lip|pupil).*x\d*(norm.*|rel.*)?|x.*(eye|nose|mouth).*|x0?3|p(\d+x|x\d+)"
-    rf"|{LANDMARK_WORD}\d*x?\d*|(left|right)eye",
+    "left_eye_x": r".*(eye|nose|mouth|(?<!c)lip|pupil).*x\d*(norm.*|rel.*)?|x.*(eye|nose|mouth).*|x0?3|p(\d+x|x\d+)"
+    rf"|{LANDMARK_WORD}(\d+x?|x\d*)|(face|facial)?(landmarks?|keypoints|kps|points)\d*|(left|right)eye",
     "box_x1": f"(face)?{BOX_WORD}(e?s|[0-4]|coords|xywh|xyxy)?|facelocation|facialarea|{BOX_PREFIX}top",
 }
 

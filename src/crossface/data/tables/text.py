@@ -15,6 +15,8 @@ _JOINERS = "\u200c\u200d\ufe00-\ufe0f"
 INVISIBLE_PATTERN = re.compile(rf"[{_INVISIBLE}]|(?<![^\x00-\u036f])[{_JOINERS}]+|[\u200c\u200d]+(?![^\x00-\x7f])")
 JOINER_PATTERN = re.compile(f"[{_JOINERS}]")
 SPACE_PATTERN = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
+# The apostrophes and dashes that a word processor or a phone's keyboard substitutes.
+PUNCTUATION = str.maketrans("\u2018\u2019\u2010\u2012\u2013\u2014", "''----")
 
 
 def normalize_text(text: str) -> str:
@@ -27,9 +29,10 @@ def normalize_text(text: str) -> str:
 def compute_subject_key(subject: str) -> str:
     """Return the form in which two spellings of one subject id are equal. Letter case is preserved.
 
-    Beyond `normalize_text`, it folds compatibility characters, such as full-width digits, and runs of whitespace.
+    Beyond `normalize_text`, it folds compatibility characters such as full-width digits, `PUNCTUATION` and whitespace.
     """
-    return " ".join(unicodedata.normalize("NFKC", JOINER_PATTERN.sub("", normalize_text(subject))).split())
+    text = unicodedata.normalize("NFKC", JOINER_PATTERN.sub("", normalize_text(subject)))
+    return " ".join(text.translate(PUNCTUATION).split())
 
 
 def map_to_categories(cells: pd.Series, convert: Callable[[str], str]) -> pd.Series:
