@@ -3,7 +3,14 @@ from importlib.resources import files
 import pytest
 import yaml
 
+from crossface import load_config
+from crossface.data import load_dataset
 from crossface.plugins import create_component
+
+QUICK = [
+    *("backbone.stage=2", "crop.size=32", "trainer.max_epochs=1"),
+    *("trainer.accelerator=cpu", "logger=none", "evaluation.before_training=false"),
+]
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +47,17 @@ def save_image():
 
 
 @pytest.fixture(scope="session")
+def load_experiment(yunet):
+    """Return a function that gives an experiment's config and dataset, with faces detected in whole frames."""
+
+    def load_experiment(name, root):
+        config = load_config([f"+experiment={name}", f"data.root={root}", f"data.detector={yunet}"])
+        return config, load_dataset(config.data)
+
+    return load_experiment
+
+
+@pytest.fixture(scope="session")
 def run_experiment(run, results, yunet):
     """Return a function that trains one epoch, asserts that `root` is unmodified, and returns results and config."""
 
@@ -47,14 +65,8 @@ def run_experiment(run, results, yunet):
         def get_change_times():
             return {file: file.stat().st_ctime_ns for file in [root, *root.rglob("*")]} if root else None
 
-        before, quick_overrides = (
-            get_change_times(),
-            ["crop.size=64", "trainer.max_epochs=1", "trainer.accelerator=cpu", "logger=none"],
-        )
-        data = [f"data.root={root or 'null'}", f"data.detector={yunet}"]
-        directory = run(
-            "train", f"+experiment={name}", *data, *quick_overrides, "evaluation.before_training=false", *overrides
-        )
+        before, data = get_change_times(), [f"data.root={root or 'null'}", f"data.detector={yunet}"]
+        directory = run("train", f"+experiment={name}", *data, *QUICK, *overrides)
         assert get_change_times() == before and (directory / "model.safetensors").is_file()
         assert results(directory)["epochs"][0]["clusters"] >= 2
         return results(directory), yaml.safe_load((directory / "config.yaml").read_text())

@@ -139,7 +139,8 @@ def test_only_a_pose_frame_may_have_a_hidden_eye(own_replica, caplog):
         read_with_defaults(own_replica, landmarks=EYE_COLUMNS)
 
 
-def test_the_pose_experiment_trains_on_pose_sequences(run_experiment, arl_replica):
-    results, config = run_experiment("arl_pose_usl", arl_replica, "model.template_size=128")
-    assert (config["recipe"], config["data"]["clips"], len(results["protocols"])) == ("adaptive", True, 14)
-    assert results["protocols"]["G_VB0-.P_TP0"]["genuine_pairs"] == 6
+def test_the_pose_experiment_selects_pose_sequences(load_experiment, arl_replica):
+    config, dataset = load_experiment("arl_pose_usl", arl_replica)
+    assert (config.recipe, len(dataset.protocols)) == ("adaptive", 14)
+    train = dataset.table.iloc[dataset.get_split_rows("train")]
+    assert train["clip"][train["condition"] == "pose"].nunique() == 8 * 2

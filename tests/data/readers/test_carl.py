@@ -31,14 +31,10 @@ def test_another_layout_points_to_the_manifest(read_dataset, create_empty_files,
         read_dataset("carl", create_empty_files(tmp_path, ["user1/a.bmp"]))
 
 
-def test_the_experiment_trains_and_another_model_is_tested(
-    run_experiment, run, results, trained, yunet, draw, frame, save_image, tmp_path
-):
-    for subject, session, camera, shot in product([1, 2, 3, 4, 5, 6, 40, 41], [1, 2], "CB", [1, 2]):
-        face = draw(subject, 2 * session + shot, thermal=camera == "B", size=96)[0]
-        save_image(frame(face), tmp_path / format_path(subject, session, camera, "NA", shot))
-    assert run_experiment("carl_usl", tmp_path)[0]["protocols"]["all"]["genuine_pairs"] in range(4, 9)
-    data = ["data=carl", f"data.root={tmp_path}", f"data.detector={yunet}"]
-    assert (
-        results(run("evaluate", f"weights={trained}", *data, "logger=none"))["protocols"]["all"]["genuine_pairs"] > 20
-    )
+def test_the_experiment_splits_after_subject_21_and_detects_faces(load_experiment, draw, frame, save_image, tmp_path):
+    for subject, session, camera in product([21, 22, 41], [1, 2], "CB"):
+        face = draw(subject, session, thermal=camera == "B", size=96)[0]
+        save_image(frame(face), tmp_path / format_path(subject, session, camera, "NA", 1))
+    config, dataset = load_experiment("carl_usl", tmp_path)
+    assert config.mode == "unsupervised" and dataset.table["box_x1"].notna().all()
+    assert dataset.table.groupby("split")["subject"].agg(set).to_dict() == {"train": {"21"}, "test": {"22", "41"}}

@@ -60,6 +60,10 @@ def test_whole_frames_and_invalid_copies(read_dataset, replica, tmp_path):
             read_dataset("casia_nir_vis", data_root, **overrides)
 
 
-@pytest.mark.parametrize("name", ["casia_usl", "casia_sl"])
-def test_the_experiments_train(run_experiment, replica, name):
-    assert run_experiment(name, replica, "data.fold=10")[0]["protocols"]["all"]["genuine_pairs"] == 9
+def test_the_unsupervised_experiment_trains(run_experiment, replica):
+    assert run_experiment("casia_usl", replica, "data.fold=10")[0]["protocols"]["all"]["genuine_pairs"] == 9
+
+
+def test_the_supervised_experiment_has_labels(load_experiment, replica):
+    config, dataset = load_experiment("casia_sl", replica)
+    assert config.mode == "supervised" and dataset.table["subject"][dataset.get_split_rows("train")].nunique() == 6

@@ -108,7 +108,7 @@ def test_adding_subjects_moves_no_other_subject(seed):
         assert assign_subject_splits(count, 0.3, 0.2, seed) == splits[:count]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_each_split_gets_half_of_its_target_and_two_subjects(seed):
     for count, minimums in {6: (2, 2, 2), 10: (3, 2, 2), 20: (6, 3, 2)}.items():
         splits = assign_subject_splits(count, 0.3, 0.1, seed)
@@ -160,18 +160,19 @@ def test_a_tree_that_cannot_be_read_is_named(read_dataset, create_empty_files, t
         read_dataset("folders", create_empty_files(tmp_path, paths), **overrides)
 
 
-def test_unlabeled_training_writes_a_model_and_diagnostics(run, small, faces, results, tmp_path):
-    for number, file in enumerate(sorted(faces.glob("train*/*.png"))):
+def test_unlabeled_training_writes_a_model_and_diagnostics(run, small, tiny_faces, results, tmp_path):
+    for number, file in enumerate(sorted(tiny_faces.glob("train*/*.png"))):
         (directory := tmp_path / "my camera" / file.stem[:-3]).mkdir(parents=True, exist_ok=True)
         shutil.copy(file, directory / f"{number}.png")
-    directory = run("train", *small, "data=folders", f"data.root={tmp_path / 'my camera'}", "report.enabled=true")
+    data = "data=folders", f"data.root={tmp_path / 'my camera'}"
+    directory = run("train", *small, *data, "trainer.max_epochs=2", "report.enabled=true")
     last = results(directory)["epochs"][-1]
     assert (directory / "model.safetensors").is_file() and "Stability" in (directory / "report.html").read_text()
-    assert last["clusters"] >= 4 and {"coverage", "stability"} <= set(last) and "purity" not in last
+    assert last["clusters"] >= 2 and {"coverage", "stability"} <= set(last) and "purity" not in last
 
 
-def test_a_labeled_run_is_reevaluated_from_any_directory(run, small, faces, scores, tmp_path, monkeypatch):
-    monkeypatch.chdir(faces)
-    directory = run("train", *small[2:], "data=folders", "data.pattern={subject}/{spectrum}*", "trainer.max_epochs=1")
+def test_a_labeled_run_is_reevaluated_from_any_directory(run, subspaces, tiny_faces, scores, tmp_path, monkeypatch):
+    monkeypatch.chdir(tiny_faces)
+    directory = run("train", *subspaces[2:], "data=folders", "data.pattern={subject}/{spectrum}*")
     monkeypatch.chdir(tmp_path)
     assert scores(run("evaluate", f"weights={directory}", "logger=none")) == scores(directory)

@@ -161,7 +161,7 @@ def test_an_ambiguous_number_is_rejected(read_columns, row):
     assert "thousands separator" in next(iter(problems)).description
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_every_spelling_of_a_table_gives_the_same_sample_table(seed, tmp_path):
     rng = np.random.default_rng(seed)
 

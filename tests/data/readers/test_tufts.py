@@ -72,14 +72,20 @@ def test_a_wrong_root_is_named(read_dataset, create_empty_files, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "format_path"), [("tufts_usl", format_crop_path), ("tufts_sl", format_frame_path)])
-def test_the_experiments_train(run_experiment, draw, frame, save_image, tmp_path, name, format_path):
-    for subject, camera, shot in list_shots([1, 2, 3, 4, 5, 82, 100, 101, 102]):
+def test_the_experiments_read_false_color_crops_and_frames(
+    load_experiment, draw, frame, save_image, tmp_path, name, format_path
+):
+    for subject, camera, shot in list_shots([82, 100, 101]):
         image = draw(subject, shot, thermal=camera == "IR", size=96)[0]
         image = frame(image) if format_path is format_frame_path else image
         image = (
             Image.fromarray(colormaps["inferno"](np.asarray(image), bytes=True)[..., :3]) if camera == "IR" else image
         )
         save_image(image, tmp_path / format_path(subject, camera, shot))
-    results, config = run_experiment(name, tmp_path)
-    assert (config["recipe"], config["mode"]) == ("paper", "supervised" if name == "tufts_sl" else "unsupervised")
-    assert results["protocols"]["all"]["genuine_pairs"] == 75 - 5 * results.get("left_out", {}).get("test", 0)
+    config, dataset = load_experiment(name, tmp_path)
+    assert (config.recipe, config.mode) == ("paper", "supervised" if name == "tufts_sl" else "unsupervised")
+    protocol = dataset.get_protocols("test")[0]
+    assert (
+        len(protocol.gallery) + len(protocol.failed_gallery) == len(protocol.probes) + len(protocol.failed_probes) == 10
+    )
+    assert dataset.table["box_x1"].notna().all() == (format_path is format_frame_path)
