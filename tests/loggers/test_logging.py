@@ -11,6 +11,7 @@ from wandb_workspaces.workspaces import Workspace
 from crossface.cli.main import main
 from crossface.evaluation.metrics import RATES
 from crossface.reporting.wandb.dashboard import build_workspace
+from crossface.training.loggers.factory import LoggerConfig, log_values, open_logger
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +103,11 @@ def test_the_dashboard_needs_a_login_and_is_saved_with_one(monkeypatch, capsys):
     assert "Dashboard: workspace_url" in capsys.readouterr().out
 
 
-def test_tensorboard_receives_epochs_and_results(run, small):
-    events = EventAccumulator(str(run("train", *small, "logger=tensorboard") / "tensorboard")).Reload()
-    assert len(events.Scalars("per_epoch/loss")) == 1
-    assert events.Scalars("test/all/eer")
+def test_tensorboard_receives_epochs_and_results(tmp_path):
+    with open_logger(LoggerConfig(kind="tensorboard"), tmp_path, "abc123", {}) as logger:
+        for epoch in (1, 2):
+            log_values(logger, {"per_epoch": {"loss": 1 / epoch}}, epoch)
+        log_values(logger, {"test": {"all": {"eer": 0.25}}})
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [(event.step, event.value) for event in events.Scalars("per_epoch/loss")] == [(1, 1), (2, 0.5)]
+    assert [event.value for event in events.Scalars("test/all/eer")] == [0.25]

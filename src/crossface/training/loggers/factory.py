@@ -93,11 +93,9 @@ def open_logger(
     """
     if config.kind == "wandb":
         init_options = config.model_dump(exclude={"kind", "upload_report"})
-        earlier_attempts = find_attempts(directory, run_id)
+        attempts = find_attempts(directory, run_id)  # before this one starts
         with open_wandb_run(directory, run_id, run_config_dict, **init_options) as run:
-            yield (
-                WandbLogger(experiment=run) if run.disabled else ResumableWandbLogger(run, directory, earlier_attempts)
-            )
+            yield WandbLogger(experiment=run) if run.disabled else ResumableWandbLogger(run, directory, attempts)
     elif config.kind == "tensorboard":
         try:
             logger = TensorBoardLogger(directory, name="tensorboard", version="", default_hp_metric=False)
