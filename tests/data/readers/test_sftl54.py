@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from crossface import CrossfaceError
-from crossface.data.cache import directory as cache
+from crossface.data.cache.directory import get_entry_sizes
 from crossface.data.readers.sftl54 import read_sftl54
 from crossface.data.samples import BOX, LANDMARKS
 from crossface.data.thermal import palettes
@@ -135,7 +135,7 @@ def test_the_experiment_downloads_once_and_trains(run_experiment, read_dataset, 
     root = read_dataset("sftl54", None).root
     assert hub == [("issai/SFTL54", "sftl.zip", "dataset")]
     assert [entry.name for entry in root.parent.iterdir()] == ["files"] and root.parent.stat().st_mode & 0o077 == 0
-    assert [entry.name for entry in root.iterdir()] == ["sftl"] and root.parent in cache.get_entry_sizes()
+    assert [entry.name for entry in root.iterdir()] == ["sftl"] and root.parent in get_entry_sizes()
 
 
 def test_an_interrupted_extraction_restarts(read_dataset, hub, monkeypatch):
