@@ -1,6 +1,7 @@
 """Pairwise inner products of two sets of vectors."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from crossface.runtime.hardware import has_fast_bfloat16
@@ -9,7 +10,7 @@ MIN_ONEDNN_MULTIPLICATIONS = 10**8  # oneDNN takes a millisecond to compile a ke
 
 
 def compute_inner_products(left: Tensor, right: Tensor) -> Tensor:
-    """Compute `left @ right.T`. Large CPU products use oneDNN, which is 2 to 3 times as fast as MKL on AMD's.
+    """Compute `left @ right.T`. Large CPU products use oneDNN, since MKL is slow on AMD's.
 
     Args:
         left: Vectors, (m, dimensions).
@@ -24,7 +25,7 @@ def compute_inner_products(left: Tensor, right: Tensor) -> Tensor:
         and left.numel() * len(right) >= MIN_ONEDNN_MULTIPLICATIONS
         and torch.backends.mkldnn.is_available()
     ):
-        return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+        return F.linear(left.to_mkldnn(), right.to_mkldnn()).to_dense()
     return (left @ right.T).float()
 
 

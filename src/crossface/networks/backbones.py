@@ -10,7 +10,7 @@ from timm.models import EfficientNet, VisionTransformer
 from torch import Tensor, nn
 
 from crossface.errors import CrossfaceError, format_examples
-from crossface.networks.kernels import replace_strided_pointwise_convolutions
+from crossface.networks.kernels import install_fast_kernels
 
 SIZE_MULTIPLE = 32  # the total stride of most architectures
 SHAPE_ERRORS = (AssertionError, RuntimeError, ValueError, IndexError, ZeroDivisionError)  # timm raises all of these
@@ -47,7 +47,7 @@ class TimmBackbone(nn.Module):
         _check_patch_size(self.model, name, image_size, is_new=weights is not None)
         for statistic in ("mean", "std"):
             self.register_buffer(statistic, torch.tensor(self.model.pretrained_cfg[statistic]).view(1, -1, 1, 1))
-        replace_strided_pointwise_convolutions(self.model)
+        install_fast_kernels(self.model)
         self.stages = [stage - 1, stage] if fine_map else [stage]
         self.is_capturable = type(self.model) is EfficientNet
 

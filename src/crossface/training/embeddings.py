@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from crossface.clustering.points import DevicePoints, Indices, Points, View
-from crossface.data.cache import directory as cache
 from crossface.data.cache.crops import Crops
+from crossface.data.cache.directory import get_cache_directory, require_space
 from crossface.data.samples import Rows
 from crossface.data.spectra import THERMAL, VISIBLE
 from crossface.errors import CrossfaceError
@@ -33,8 +33,8 @@ class DiskEmbeddings:
 
     def __init__(self, row_count: int, column_count: int) -> None:
         self.shape, self.row_bytes = (row_count, column_count), 2 * column_count
-        (directory := cache.get_cache_directory()).mkdir(mode=0o700, parents=True, exist_ok=True)
-        cache.require_space(directory, row_count * self.row_bytes)
+        (directory := get_cache_directory()).mkdir(mode=0o700, parents=True, exist_ok=True)
+        require_space(directory, row_count * self.row_bytes)
         self.file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
 

@@ -14,6 +14,7 @@ METRIC_NAME = r"(val|test|train|result|per_epoch|before_training)/[\w./+-]+|\w+"
 ALLOWED_STRINGS = {
     r"method|mode|recipe": IDENTIFIER,
     r"(data|backbone|attention|clusterer|matcher|loss|optimizer|scheduler|augmentation|sampler)\.name": IDENTIFIER,
+    r"(labeler|head|losses\.[^.]+)\.name": IDENTIFIER,
     r"(optimizer|scheduler|callbacks\.[^.]+)\._target_": IDENTIFIER,
     r"backbone\.(output|channel_order)|crop\.alignment": IDENTIFIER,
     r"backbone\.family|optimizer\.schedule|evaluation\.(split|pooling)|subspace\.(filters|descriptors)": IDENTIFIER,
@@ -29,7 +30,7 @@ ALLOWED_STRINGS = {
 # Other lists of numbers may hold subject IDs.
 ALLOWED_NUMBER_LISTS = r"(optimizer|scheduler|augmentation(\.options)?)\.\w+|trainer\.devices|evaluation\.shares"
 # The keys of more deeply nested mappings may be subject or file names.
-ALLOWED_MAPPINGS = r"\w+|callbacks\.[\w-]+|(augmentation|sampler)\.options"
+ALLOWED_MAPPINGS = r"\w+|(callbacks|losses)\.[\w-]+|(augmentation|sampler)\.options"
 # Hydra parses a directory named `2024` as a number.
 PATH_KEYS = (
     r"resume|(backbone\.)?weights|data\.(root|pattern|visible|thermal|nir|detector|palette)|.*\.(dirpath|filename)"
