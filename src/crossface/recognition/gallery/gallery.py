@@ -196,7 +196,7 @@ class Gallery:
         )
         if not len(probes):
             return []
-        rows, scores = map(np.array, zip(*state.index.search(np.asarray(probes), top), strict=True))
+        rows, scores = map(np.array, zip(*state.index.iter_rankings(np.asarray(probes), top), strict=True))
         if threshold is None:
             thresholds = self._compute_thresholds(state, far, probes, rows, scores)
         else:
