@@ -41,21 +41,14 @@ def run_enroll(options: Namespace) -> None:
 
 def run_identify(options: Namespace) -> None:
     """Print the candidates for each face in `options.paths` as soon as its chunk has been searched."""
-    threshold, results = identify_images(
-        _open_gallery(options),
-        build_selection(options),
-        build_reader_options(options),
-        options.top,
-        options.far,
-        options.threshold,
-    )
+    far = _select_far(options)
+    gallery, selection, reader_options = _open_gallery(options), build_selection(options), build_reader_options(options)
     failure_count, bases = 0, dict[str, None]()
-    for result in results:
+    for result in identify_images(gallery, selection, reader_options, options.top, far, options.threshold):
         failure_count += result.error is not None
-        applied = result.threshold or threshold
-        bases[applied.basis] = None
+        bases[result.threshold.basis] = None
         if options.json:
-            print(json.dumps(_serialize_probe(result) | _serialize_threshold(applied, options)), flush=True)
+            print(json.dumps(_serialize_probe(result) | _serialize_threshold(result.threshold, far)), flush=True)
         elif result.candidates:
             _print_candidates(result)
     for basis in bases:
@@ -66,19 +59,12 @@ def run_identify(options: Namespace) -> None:
 def run_verify(options: Namespace) -> None:
     """Print the score and the decision for `options.visible` and `options.thermal`."""
     model, reader_options = load_model(options.weights, options.device), build_reader_options(options)
-    score, threshold = verify_pair(
-        model,
-        options.visible,
-        options.thermal,
-        reader_options,
-        options.spectrum,
-        options.cropped,
-        options.far,
-        options.threshold,
-    )
+    files, far = (options.visible, options.thermal), _select_far(options)
+    result = verify_pair(model, *files, reader_options, options.spectrum, options.cropped, far, options.threshold)
+    score, threshold = result.scores.item(), Threshold.from_score(result.thresholds.item(), result.bases.item())
     accepted = threshold.accepts(score)
     if options.json:
-        print(json.dumps({"score": score, "accepted": accepted} | _serialize_threshold(threshold, options)))
+        print(json.dumps({"score": score, "accepted": accepted} | _serialize_threshold(threshold, far)))
     else:
         print(f"Score {score:.4f}: {DECISION_LABELS[accepted]}{_format_threshold(threshold)}")
     log.info(threshold.basis)
@@ -88,10 +74,14 @@ def _open_gallery(options: Namespace) -> Gallery:
     return Gallery(options.gallery, options.weights and load_model(options.weights, options.device), options.device)
 
 
-def _serialize_threshold(threshold: Threshold, options: Namespace) -> dict[str, Any]:
+def _select_far(options: Namespace) -> float | None:
+    return options.far if options.threshold is None else None  # --far has a default
+
+
+def _serialize_threshold(threshold: Threshold, far: float | None) -> dict[str, Any]:
     if threshold.score is None:
         return {"threshold": None, "far": None, "reason": threshold.basis}
-    return {"threshold": threshold.score, "far": options.far if options.threshold is None else None}
+    return {"threshold": threshold.score, "far": far}
 
 
 def _serialize_probe(result: ProbeResult) -> dict[str, Any]:
@@ -102,8 +92,8 @@ def _serialize_probe(result: ProbeResult) -> dict[str, Any]:
     return {"probe": result.path, **span, **box, **error, "match": result.match, "candidates": candidates}
 
 
-def _format_threshold(threshold: Threshold | None) -> str:
-    return f", at a threshold of {threshold.score:.4f}" if threshold and threshold.score is not None else ""
+def _format_threshold(threshold: Threshold) -> str:
+    return f", at a threshold of {threshold.score:.4f}" if threshold.score is not None else ""
 
 
 def _format_time(seconds: float) -> str:

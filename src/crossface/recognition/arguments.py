@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from crossface.data.image_sources import DecodeOptions
 from crossface.errors import CrossfaceError
-from crossface.recognition.templates import Templates, build_facts, get_facts
+from crossface.recognition.templates import Templates, get_facts
 
 
 def list_subjects(subjects: Iterable[Any], image_count: int) -> list[Any]:
@@ -66,7 +66,7 @@ def convert_templates(name: str, templates: Any, template_size: int) -> Template
         raise CrossfaceError(f"{expectation} (got the shape {rows.shape}).{hint}")
     if isinstance(templates, list) and any(isinstance(row, Templates) for row in templates):
         return Templates(rows, np.concatenate(list(map(get_facts, templates))))
-    return Templates(rows, get_facts(templates) if isinstance(templates, Templates) else build_facts(len(rows)))
+    return Templates(rows, templates.facts if isinstance(templates, Templates) else None)
 
 
 def check_finite(name: str, templates: NDArray[np.float32]) -> None:

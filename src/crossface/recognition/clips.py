@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crossface.data.decoding.images import ImageError
 from crossface.data.decoding.video import open_video
-from crossface.data.faces.alignment import NO_GEOMETRY, Floats, crop_face
+from crossface.data.faces.alignment import CropConfig, Floats, crop_face
 from crossface.data.faces.dominance import Prominence
 from crossface.data.samples import LANDMARKS
 from crossface.data.thermal.intensity import Camera
@@ -22,9 +21,6 @@ from crossface.evaluation.pooling import pool_templates
 from crossface.recognition.subject_changes import split_by_subject
 from crossface.recognition.templates import Templates
 from crossface.runtime.progress import create_progress_bar
-
-if TYPE_CHECKING:
-    from crossface.recognition.model import Model
 
 MIN_PROGRESS_SECONDS = 30  # a shorter video gets no progress bar
 
@@ -46,7 +42,7 @@ class Clip:
         crops: (frames, height, width, 3) model inputs, at least one.
         templates: Their (frames, template_size) templates.
         qualities: Their (frames,) positive weights.
-        geometry: The (14,) `GEOMETRY` values of the best frame.
+        box: The face's (4,) corners in the best frame, or NaN.
         span: When the face is seen.
         prominence: Its mean size and offset, and its time in view.
         track_indices: The `Track.index` of each of its tracks.
@@ -54,84 +50,82 @@ class Clip:
     """
 
     crops: NDArray[np.uint8]
-    templates: NDArray[np.float32]
+    templates: Templates
     qualities: Floats
-    geometry: Floats
+    box: Floats
     span: TimeSpan
     prominence: Prominence
     track_indices: frozenset[int]
     concurrent_indices: frozenset[int]
 
-    def pool_frames(self, model: Model, spectrum: str) -> Templates:
-        """Return the (1, template_size) quality-weighted template. Its camera features are its most typical frame's."""
-        facts = model.build_templates(self.templates, self.crops, spectrum).facts
-        features, facts["frame_count"] = facts["camera_features"], len(facts)
-        typical_index = np.abs(features - np.median(features, axis=0)).sum(1).argmin()
-        return Templates(pool_templates(self.templates, self.qualities)[None], facts[[typical_index]])
+    def pool_frames(self) -> Clip:
+        """Return this clip with no crops and one quality-weighted template, with its most typical frame's facts."""
+        features = self.templates.facts["camera_features"]
+        facts = self.templates.facts[[np.abs(features - np.median(features, axis=0)).sum(1).argmin()]]
+        facts["frame_count"] = len(features)
+        vectors = pool_templates(np.asarray(self.templates), self.qualities)[None]
+        return replace(self, crops=self.crops[:0].copy(), templates=Templates(vectors, facts))
 
 
-def iter_clips(
-    model: Model, file: Path, spectrum: str, camera: Camera, detector: Path | None, geometry: Floats = NO_GEOMETRY
-) -> Iterator[Clip]:
-    """Read a video once, under a progress bar if it is long, and yield the clip of each track as it ends.
-
-    A track whose templates show a change of subject gives one clip for each.
+def iter_track_crops(
+    file: Path, spectrum: str, config: CropConfig, camera: Camera, detector: Path | None, geometry: Floats
+) -> Iterator[tuple[Track, NDArray[np.uint8]]]:
+    """Read a video once, under a progress bar if it is long, and yield each track as it ends, with its frames' crops.
 
     Args:
-        model: Provides the crop config and the embedding.
         file: A file for which `is_video` is true.
         spectrum: `visible`, `thermal` or `nir`.
+        config: The config of the crops.
         camera: Palette and polarity of a thermal video.
         detector: A YuNet file, from `get_detector_weights`. With None, the frames are face crops.
         geometry: Without `detector`, the (14,) landmarks or box of the face in every frame; all NaN for face crops.
 
     Raises:
         ImageError: If the video is unreadable, truncated or has no usable frame. Truncation is found last, so act on no
-            clip before the iterator is exhausted.
+            track before the iterator is exhausted.
     """
-    has_clip = False
-    with ExitStack() as stack:
-        video = stack.enter_context(open_video(file))
+    has_track = False
+    with open_video(file) as video:
         total = math.ceil(video.duration or 0)
-        is_short = 0 < total < MIN_PROGRESS_SECONDS
-        progress_bar = stack.enter_context(create_progress_bar(file.name, total, "video seconds", not is_short))
+        with create_progress_bar(file.name, total, "video seconds", not 0 < total < MIN_PROGRESS_SECONDS) as bar:
 
-        def update_progress(time: float, _: float | None) -> None:
-            progress_bar.update(int(time) - progress_bar.n)
+            def update_progress(time: float, _: float | None) -> None:
+                bar.update(int(time) - bar.n)
 
-        for track in iter_tracks(video, spectrum, detector, camera, geometry=geometry, on_progress=update_progress):
-            frames, crops = [], []
-            for item in track.frames:
-                geometry = item.correct_geometry(spectrum, model.crop.alignment)
-                with suppress(ImageError):
-                    crops.append(crop_face(item.frame.image, spectrum, model.crop, geometry, camera))
-                    frames.append(replace(item, geometry=geometry, turn=np.nan))
-            if not frames:
-                continue
-            has_clip, batches = True, np.array_split(np.stack(crops), math.ceil(len(crops) / model.batch_size))
-            vectors = np.concatenate([model.embed_crops(batch, spectrum) for batch in batches])
-            for rows in split_by_subject(vectors[:, : vectors.shape[1] - model.view_count]):
-                start_time = frames[rows.start].frame.time if rows.start else track.start_time
-                end_time = frames[rows.stop - 1].frame.time if rows.stop < len(frames) else track.end_time
-                part = replace(track, start_time=start_time, end_time=end_time, frames=frames[rows])
-                yield _build_clip(part, np.stack(crops[rows]), vectors[rows])
-    if not has_clip:
+            for track in iter_tracks(video, spectrum, detector, camera, geometry=geometry, on_progress=update_progress):
+                frames, crops = [], []
+                for item in track.frames:
+                    corrected = item.correct_geometry(spectrum, config.alignment)
+                    with suppress(ImageError):
+                        crops.append(crop_face(item.frame.image, spectrum, config, corrected, camera))
+                        frames.append(replace(item, geometry=corrected, turn=np.nan))
+                if frames:
+                    has_track = True
+                    yield replace(track, frames=frames), np.stack(crops)
+    if not has_track:
         hint = "If its frames are face crops, declare them so" if detector else "If its frames are whole, detect faces"
         raise ImageError("No frame of the video shows a usable face", f"{hint}; or give a box, or leave it out.")
 
 
-def _build_clip(track: Track, crops: NDArray[np.uint8], vectors: NDArray[np.float32]) -> Clip:
-    """`crops` and `vectors` are those of `track.frames`."""
-    qualities, (width, height) = np.array([item.quality for item in track.frames]), track.frames[0].frame.image.size
-    boxes = np.array([item.geometry[len(LANDMARKS) :] for item in track.frames])
-    box = np.array([0.0, 0, width, height]) if np.isnan(boxes).any() else boxes.mean(axis=0)
-    return Clip(
-        crops,
-        vectors,
-        qualities,
-        track.frames[qualities.argmax()].geometry,
-        TimeSpan(round(track.start_time, 3), round(track.end_time, 3), len(crops)),
-        Prominence.from_box(box, width, track.end_time - track.start_time + SAMPLE_INTERVAL),
-        frozenset([track.index]),
-        track.concurrent_indices,
-    )
+def split_track(track: Track, crops: NDArray[np.uint8], templates: Templates, view_count: int) -> Iterator[Clip]:
+    """Yield one clip for each subject of `track`, given its frames' `crops` and `templates`.
+
+    The last `view_count` values of a template code its view, and are ignored.
+    """
+    frames, (width, height) = track.frames, track.frames[0].frame.image.size
+    for rows in split_by_subject(np.asarray(templates)[:, : templates.shape[1] - view_count]):
+        start_time = frames[rows.start].frame.time if rows.start else track.start_time
+        end_time = frames[rows.stop - 1].frame.time if rows.stop < len(frames) else track.end_time
+        qualities = np.array([item.quality for item in frames[rows]])
+        boxes = np.array([item.geometry[len(LANDMARKS) :] for item in frames[rows]])
+        mean_box = np.array([0.0, 0, width, height]) if np.isnan(boxes).any() else boxes.mean(axis=0)
+        yield Clip(
+            crops[rows],
+            templates[rows],
+            qualities,
+            boxes[qualities.argmax()],
+            TimeSpan(round(start_time, 3), round(end_time, 3), len(qualities)),
+            Prominence.from_box(mean_box, width, end_time - start_time + SAMPLE_INTERVAL),
+            frozenset([track.index]),
+            track.concurrent_indices,
+        )

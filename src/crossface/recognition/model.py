@@ -2,13 +2,16 @@
 
 import hashlib
 import json
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+import os
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
@@ -28,20 +31,19 @@ from crossface.data.image_sources import (
 from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
 from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
 from crossface.errors import CrossfaceError
+from crossface.evaluation.protocols import split_batches
 from crossface.recognition.arguments import check_finite, convert_templates, materialize_options
-from crossface.recognition.clips import iter_clips
+from crossface.recognition.clips import Clip, iter_track_crops, split_track
 from crossface.recognition.decisions.camera_features import compute_camera_features
-from crossface.recognition.decisions.cohort_profile import CohortProfile
-from crossface.recognition.decisions.policy import Kind, Verification, compute_pair_thresholds, describe_templates
-from crossface.recognition.templates import Templates, Vectors, build_facts
-from crossface.recognition.thresholds import (
-    FAR,
-    ImpostorDistribution,
-    Threshold,
-    build_fixed_threshold,
-    compute_threshold,
-    select_far,
+from crossface.recognition.decisions.policy import (
+    CalibratedModel,
+    Kind,
+    Verification,
+    compute_pair_thresholds,
+    describe_templates,
 )
+from crossface.recognition.templates import Facts, Templates, Vectors, build_facts, collect_templates
+from crossface.recognition.thresholds import FAR, Threshold, build_fixed_threshold, compute_threshold, select_far
 from crossface.recognition.training_data import TrainingRecord
 from crossface.recognition.video_subjects import group_clips
 
@@ -53,11 +55,8 @@ def compute_scores(probes: Vectors, gallery: Vectors) -> NDArray[np.float32]:
     return (torch.from_dlpack(probes) @ torch.from_dlpack(gallery).T).numpy()  # DLPack accepts read-only arrays
 
 
-class Matcher(ABC):
+class Matcher(CalibratedModel):
     """A model or a fusion of models, as `crossface.load` returns."""
-
-    impostor_distributions: Sequence[ImpostorDistribution] = ()
-    cohort: CohortProfile | None = None  # fitted with them
 
     @property
     @abstractmethod
@@ -95,14 +94,7 @@ class Matcher(ABC):
         Raises:
             CrossfaceError: If an argument has another shape, or holds NaN or infinity.
         """
-        probe_rows = np.asarray(convert_templates("probes", probes, self.template_size))
-        gallery_rows = np.asarray(convert_templates("gallery", gallery, self.template_size))
-        scores = compute_scores(probe_rows, gallery_rows)
-        # A non-finite template makes its whole row or column non-finite, so valid arguments are not read twice.
-        if not (np.isfinite(scores[:1]).all() and np.isfinite(scores[:, :1]).all()):
-            check_finite("probes", probe_rows)
-            check_finite("gallery", gallery_rows)
-        return scores
+        return self._score_arguments(probes=probes, gallery=gallery)[0]
 
     def verify(
         self, probes: ArrayLike, references: ArrayLike, far: float | None = None, threshold: float | None = None
@@ -116,26 +108,25 @@ class Matcher(ABC):
             threshold: In place of `far`, the score above which any pair matches. It states no rate.
 
         Returns:
-            The (probes, references) `scores`, `accepted`, `decided`, `reasons` and `thresholds`.
+            The (probes, references) `scores`, `accepted`, `decided`, `reasons`, `thresholds` and `bases`.
 
         Raises:
             CrossfaceError: As `compare`; or `far` is not in (0, 1), or both it and `threshold` are given.
         """
-        rate, size = select_far(far, threshold), self.template_size
-        sides = convert_templates("probes", probes, size), convert_templates("references", references, size)
-        scores = self.compare(*sides)
-        thresholds, reasons = np.empty_like(scores), np.full(scores.shape, "", object)
+        rate = select_far(far, threshold)
+        scores, sides = self._score_arguments(probes=probes, references=references)
+        # float32 would round a given threshold.
+        thresholds = np.empty(scores.shape, np.float32 if threshold is None else float)
+        bases = np.empty(scores.shape, object)
         if threshold is not None:
-            thresholds[:] = build_fixed_threshold(threshold).score
+            thresholds[:], bases[:] = threshold, build_fixed_threshold(threshold).basis
         else:
             first, second = (describe_templates(self, side) for side in sides)
-            get_base = cache(lambda probe, reference: self.compute_base_threshold(rate, probe, reference))
+            get_base = cache(partial(self._compute_base_threshold, rate))
             block_size = MAX_BLOCK_PAIRS // (scores.shape[1] + 1) + 1
             for rows in (slice(start, start + block_size) for start in range(0, len(scores), block_size)):
-                thresholds[rows], reasons[rows] = compute_pair_thresholds(
-                    self, first.select_rows(rows), second, get_base
-                )
-        return Verification(scores, scores > thresholds, ~np.isnan(thresholds), reasons, thresholds)
+                thresholds[rows], bases[rows] = compute_pair_thresholds(self, first.select_rows(rows), second, get_base)
+        return Verification(scores, scores > thresholds, ~np.isnan(thresholds), thresholds, bases)
 
     def threshold(self, far: float = FAR, probe: str = THERMAL, gallery: str = VISIBLE) -> Threshold:
         """Describe the base threshold for one pair of images, to which `verify` adds the pair's margin.
@@ -153,32 +144,24 @@ class Matcher(ABC):
             CrossfaceError: If `far` is not in (0, 1), or a spectrum is unknown.
         """
         kinds = Kind(parse_spectrum(probe)), Kind(parse_spectrum(gallery))
-        return self.compute_base_threshold(far, *kinds).prevent_decisions()
+        return self._compute_base_threshold(far, *kinds).prevent_decisions()
 
-    def compute_base_threshold(self, far: float, probe: Kind, reference: Kind) -> Threshold:
+    def _compute_base_threshold(self, far: float, probe: Kind, reference: Kind) -> Threshold:
         """Return the threshold at the rate `far` for one pair of templates of two kinds, without its margin."""
         composition, pooled_spectra = {(reference.spectrum, 1): 1}, [reference.spectrum] * reference.is_pooled
         return compute_threshold(
             self.impostor_distributions, far, probe.spectrum, composition, probe.is_pooled, pooled_spectra
         )
 
-    @abstractmethod
-    def get_fingerprint(self, spectrum: str) -> str:
-        """Return a hash that is equal for two matchers if their templates of `spectrum` are."""
-
-    @property
-    def view_count(self) -> int:
-        """The number of values at the end of a template that code its view."""
-        return 0
-
-    def measure_templates(self, vectors: Vectors, spectrum: str) -> NDArray[np.float32]:
-        """Return (count, measures) values that are high for unusual ones of the (count, template_size) `vectors`.
-
-        The first is how far a template points away from the mean of `spectrum`, in standard deviations of the training
-        templates, or 0 if that is unknown: an image unlike the training images lacks what they share, so centering
-        leaves the negated mean in its template. The others are the lengths of the template's parts.
-        """
-        return np.column_stack([np.zeros(len(vectors), np.float32), np.linalg.norm(vectors, axis=1)])
+    def _score_arguments(self, **arguments: ArrayLike) -> tuple[NDArray[np.float32], list[Templates]]:
+        """Return the scores of two `arguments`, which errors refer to by keyword, and both as `Templates`."""
+        sides = [convert_templates(name, value, self.template_size) for name, value in arguments.items()]
+        scores = compute_scores(*map(np.asarray, sides))
+        # A non-finite template makes its whole row or column non-finite, so valid arguments are not read twice.
+        if not (np.isfinite(scores[:1]).all() and np.isfinite(scores[:, :1]).all()):
+            for name, side in zip(arguments, sides, strict=True):
+                check_finite(name, side)
+        return scores, sides
 
 
 class Model(Matcher):
@@ -221,21 +204,45 @@ class Model(Matcher):
         """Return the method's entries of the model file's header, and its tensors by name."""
 
     def get_fingerprint(self, spectrum: str) -> str:
-        """See `Matcher.get_fingerprint`. It is computed once, so the weights must not change afterwards."""
+        """See `Matcher.get_fingerprint`. It is cached, so call `clear_fingerprints` after the weights change."""
         if (part := self.select_spectrum(spectrum)) is self:
             spectrum = ""
         if spectrum not in self._fingerprints:
             self._fingerprints[spectrum] = compute_fingerprint(part)
         return self._fingerprints[spectrum]
 
+    def clear_fingerprints(self) -> None:
+        """Make `get_fingerprint` hash the current weights."""
+        self._fingerprints.clear()
+
     @cached_property
     def _fingerprints(self) -> dict[str, str]:
         return {}
 
-    def build_templates(self, vectors: Vectors, crops: NDArray[np.uint8], spectrum: str) -> Templates:
-        """Return the `vectors` that `embed_crops` gave for `crops` of `spectrum`, with their origins."""
-        origin: dict[str, Any] = {"spectrum": spectrum, "frame_count": 1, "model": self.get_fingerprint(spectrum)}
-        return Templates(vectors, build_facts(len(crops), camera_features=compute_camera_features(crops), **origin))
+    def compute_templates(self, crops: NDArray[np.uint8], spectra: ArrayLike) -> Templates:
+        """Embed any number of `crops` in batches. `spectra` is one spectrum, or one for each crop."""
+        vectors, facts = np.empty((len(crops), self.template_size), np.float32), self.compute_facts(crops, spectra)
+        for rows, spectrum in split_batches(pd.Series(facts["spectrum"]), self.batch_size):
+            vectors[rows] = self.embed_crops(crops[rows], spectrum)
+        return Templates(vectors, facts)
+
+    def compute_facts(self, crops: NDArray[np.uint8], spectra: ArrayLike) -> Facts:
+        """Return the facts of `compute_templates` alone."""
+        facts = build_facts(len(crops), spectrum=spectra, frame_count=1, camera_features=compute_camera_features(crops))
+        self.assign_fingerprints(facts)
+        return facts
+
+    def assign_fingerprints(self, facts: Facts) -> None:
+        """Set the `model` of `facts` in place, by each row's spectrum."""
+        for spectrum in set(facts["spectrum"]):
+            facts["model"][facts["spectrum"] == spectrum] = self.get_fingerprint(spectrum)
+
+    def iter_clips(
+        self, file: Path, spectrum: str, camera: Camera, detector: Path | None, geometry: Floats
+    ) -> Iterator[Clip]:
+        """Yield one clip for each subject of each track of a video. See `iter_track_crops`."""
+        for track, crops in iter_track_crops(file, spectrum, self.crop, camera, detector, geometry):
+            yield from split_track(track, crops, self.compute_templates(crops, spectrum), self.view_count)
 
     def select_spectrum(self, spectrum: str) -> Self:
         """Return the part of this model that embeds `spectrum`. Equal parts give comparable templates of it."""
@@ -252,30 +259,25 @@ class Model(Matcher):
         is_video = np.array(list(map(is_video_source, images)), bool)
         indices = np.flatnonzero(~is_video).tolist()
         batches = iter_crop_batches(images, spectrum, self.crop, self.camera, self.batch_size, indices, **options)
-        vectors, facts = np.empty((len(images), self.template_size), np.float32), build_facts(len(images))
-        for batch_index, crops in enumerate(batches):
-            rows = indices[(start := batch_index * self.batch_size) : start + len(crops)]
-            part = self.build_templates(self.embed_crops(crops, spectrum), crops, spectrum)
-            vectors[rows], facts[rows] = part, part.facts
-        if is_video.any():
-            geometry = build_geometry(len(images), options.get("boxes"), options.get("landmarks"))
-            for index in np.flatnonzero(is_video):
-                with add_error_context(file := Path(images[index])):  # type: ignore[arg-type]
-                    part = self._embed_video(file, spectrum, geometry[index], options)
-                vectors[[index]], facts[[index]] = part, part.facts
-        return Templates(vectors, facts)
+        geometry = build_geometry(len(images), options.get("boxes"), options.get("landmarks"))
+        parts = chain(
+            (self.compute_templates(crops, spectrum) for crops in batches),
+            (self._embed_video(images[index], spectrum, geometry[index], options) for index in is_video.nonzero()[0]),
+        )
+        return collect_templates(parts, is_video.argsort(stable=True), self.template_size)
 
-    def _embed_video(self, file: Path, spectrum: str, geometry: Floats, options: DecodeOptions) -> Templates:
+    def _embed_video(self, file: Any, spectrum: str, geometry: Floats, options: DecodeOptions) -> Templates:
         camera, weights = self.camera.apply_overrides(options.get("palette"), options.get("black_hot")), None
         detect, detector = options.get("detect"), options.get("detector")
-        if np.isnan(geometry).all() and (are_whole_frames([str(file)]) if detect is None else detect):
+        if np.isnan(geometry).all() and (are_whole_frames([os.fspath(file)]) if detect is None else detect):
             try:
                 weights = get_detector_weights(Path(detector) if detector else None)
             except CrossfaceError as error:
                 raise CrossfaceError(f"{file}: {str(error).replace('data.detector', 'detector')}") from error
-        clips = iter_clips(self, file, spectrum, camera, weights, geometry)
-        subjects = group_clips(clips, spectrum, self.impostor_distributions)
-        return subjects.select_dominant_clip(file, allow_concurrent=False).pool_frames(self, spectrum)
+        with add_error_context(file):
+            clips = self.iter_clips(Path(file), spectrum, camera, weights, geometry)
+            subjects = group_clips(clips, spectrum, self.impostor_distributions)
+            return subjects.select_dominant_clip(file, allow_concurrent=False).pool_frames().templates
 
 
 def compute_fingerprint(model: Model) -> str:

@@ -9,20 +9,12 @@ from crossface.data import Dataset, Protocol
 from crossface.data.cache.crops import Crops, cache_crops
 from crossface.data.faces.alignment import CropConfig
 from crossface.data.samples import Rows
-from crossface.evaluation.protocols import (
-    Comparison,
-    Matrix,
-    Pooling,
-    compare_protocols,
-    embed_rows,
-    get_protocol_rows,
-    split_batches,
-)
+from crossface.evaluation.protocols import Comparison, Matrix, Pooling, compare_protocols, embed_rows, get_protocol_rows
 from crossface.evaluation.units import Unit
 from crossface.recognition.decisions.calibration import MAX_CROP_COUNT, calibrate_decisions
 from crossface.recognition.fusion import Fusion
 from crossface.recognition.model import Model, compute_scores
-from crossface.recognition.templates import Templates, build_facts
+from crossface.recognition.templates import Templates
 
 
 @dataclass
@@ -62,12 +54,14 @@ class Scorer:
     def calibrate_decisions(self, rows: Rows) -> None:
         """Fit the decisions of the only model to the dataset's labeled `rows`, which must be ascending."""
         (model,), table, vectors = self.models, self.dataset.table.iloc[rows], self.compute_templates(rows)
-        crops, facts = self.get_crops(model, rows), build_facts(len(rows))
-        for batch, spectrum in split_batches(table["spectrum"], model.batch_size):
-            facts[batch] = model.build_templates(vectors[batch], crops[rows[batch]], spectrum).facts
+        crops, batches = (
+            self.get_crops(model, rows),
+            np.array_split(np.arange(len(rows)), len(rows) // model.batch_size + 1),
+        )
+        facts = [model.compute_facts(crops[rows[batch]], table["spectrum"].iloc[batch]) for batch in batches]
         sample = np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_CROP_COUNT])
         sampled_crops = dict(zip(sample.tolist(), crops[rows[sample]], strict=True))
-        calibrate_decisions(model, Templates(vectors, facts), table["subject"], sampled_crops)
+        calibrate_decisions(model, Templates(vectors, np.concatenate(facts)), table["subject"], sampled_crops)
 
     def compare(self, protocols: Sequence[Protocol], pooling: Pooling, unit: Unit = "image") -> Iterator[Comparison]:
         """Return an iterator with one comparison for each of `protocols`; see `compare_protocols`."""

@@ -1,6 +1,6 @@
 """Templates, together with what a decision needs to know about the images that they came from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, cast
@@ -44,9 +44,9 @@ class Templates(np.ndarray[Any, np.dtype[np.float32]]):
     give bare vectors, which can be scored but get no decision.
     """
 
-    _facts: Facts | None = None  # None in an array that NumPy derives by itself, such as a transpose
+    _facts: Facts | None = None  # None in bare vectors, such as a transpose that NumPy derives
 
-    def __new__(cls, vectors: Vectors, facts: Facts) -> Self:
+    def __new__(cls, vectors: Vectors, facts: Facts | None) -> Self:
         templates = vectors.view(cls)
         templates._facts, templates.flags.writeable = facts, False
         return templates
@@ -147,6 +147,18 @@ class Templates(np.ndarray[Any, np.dtype[np.float32]]):
 def get_facts(templates: Sequence[Any] | NDArray[Any]) -> Facts:
     """Return the facts of each row of `templates`, or of the one row that it is. Those of bare vectors are unknown."""
     return templates.facts if isinstance(templates, Templates) else build_facts(len(np.atleast_2d(templates)))
+
+
+def collect_templates(parts: Iterable[Templates], rows: NDArray[np.intp], template_size: int) -> Templates:
+    """Write the rows of all `parts` to the indices `rows`. Unlike `numpy.concatenate`, hold one part at a time.
+
+    `rows` is a permutation. If it is ascending, `parts` may have fewer rows.
+    """
+    vectors, facts, count = np.empty((len(rows), template_size), np.float32), build_facts(len(rows)), 0
+    for part in parts:
+        indices, count = rows[count : count + len(part)], count + len(part)
+        vectors[indices], facts[indices] = part, part.facts
+    return Templates(vectors[:count], facts[:count])
 
 
 def _is_full_slice(key: object) -> bool:

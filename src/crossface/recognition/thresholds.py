@@ -86,6 +86,11 @@ class Threshold:
     score: float | None
     basis: str
 
+    @classmethod
+    def from_score(cls, score: float, basis: str) -> Self:
+        """Return the threshold at `score`, which is NaN if no decision is possible."""
+        return cls(None if np.isnan(score) else float(score), basis)
+
     def accepts(self, score: float) -> bool | None:
         """Return whether `score` is a match, or None if there is no threshold."""
         return None if self.score is None else bool(score > self.score)

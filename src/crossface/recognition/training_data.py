@@ -77,7 +77,7 @@ def find_training_rows(
     table: pd.DataFrame,
     *,
     other_files: Sequence[str] = (),
-    crops: Crops | None = None,
+    crops: Crops | NDArray[np.uint8] | None = None,
     table_hash: str | None = None,
 ) -> NDArray[np.bool_]:
     """Find the rows of `table` that are training images, or that show a training subject.
@@ -98,7 +98,7 @@ def find_training_rows(
     is_training = np.zeros(len(table), bool)
     if not records:
         return is_training
-    row_hashes = [_hash_files(table["file"]), *([_hash_crops(crops, table.index.to_numpy())] if crops else [])]
+    row_hashes = [_hash_files(table["file"]), *([] if crops is None else [_hash_crops(crops, table.index.to_numpy())])]
     all_hashes = np.concatenate([*row_hashes, _hash_files(other_files)])
     subjects = table["subject"][table["subject"] != ""].unique()
     for record in records:
@@ -145,7 +145,7 @@ def _hash_subjects(subjects: Iterable[str], key: int) -> NDArray[np.uint64]:
     return _load_hashes(b"".join(_compute_hash(f"{key} {subject}".encode()) for subject in subjects))[::2]
 
 
-def _hash_crops(crops: Crops, rows: Rows) -> Hashes:
+def _hash_crops(crops: Crops | NDArray[np.uint8], rows: Rows) -> Hashes:
     batches = np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
     with ThreadPoolExecutor() as pool:
         return np.concatenate(list(pool.map(lambda batch: hash_crop_batch(crops[batch]), batches)))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from crossface.data.spectra import VISIBLE
 from crossface.data.tracking.frame_sampling import MAX_FRAME_COUNT
 from crossface.evaluation.pooling import pool_templates
 from crossface.recognition.clips import Clip, TimeSpan
+from crossface.recognition.templates import Templates
 from crossface.recognition.thresholds import ImpostorDistribution
 
 log = logging.getLogger(__name__)
@@ -60,7 +62,7 @@ def group_clips(clips: Iterable[Clip], spectrum: str, distributions: Sequence[Im
     """Merge the `clips` of one video that were never seen at once and clearly show one subject, in bounded memory.
 
     Args:
-        clips: From `iter_clips`.
+        clips: From `Model.iter_clips`.
         spectrum: The video's spectrum.
         distributions: The model's impostor distributions, which may be empty.
     """
@@ -97,9 +99,9 @@ def _merge_clips(*clips: Clip) -> Clip:
     side, offset, _ = np.average([clip.prominence for clip in clips], axis=0, weights=durations).tolist()
     return Clip(
         np.concatenate([clip.crops for clip in clips])[kept],
-        np.concatenate([clip.templates for clip in clips])[kept],
+        cast(Templates, np.concatenate([clip.templates for clip in clips]))[kept],
         qualities[kept],
-        max(clips, key=lambda clip: clip.qualities.max()).geometry,
+        max(clips, key=lambda clip: clip.qualities.max()).box,
         TimeSpan(min(clip.span.start_time for clip in clips), max(clip.span.end_time for clip in clips), len(kept)),
         Prominence(side, offset, sum(durations)),
         frozenset().union(*(clip.track_indices for clip in clips)),

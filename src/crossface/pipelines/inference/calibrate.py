@@ -12,12 +12,11 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from crossface.data.cache.crops import Crops
 from crossface.data.decoding.video_formats import is_video
 from crossface.data.image_selection import ImageSelection, build_image_table
-from crossface.data.samples import Rows
 from crossface.data.spectra import VISIBLE
 from crossface.errors import CrossfaceError, format_examples
+from crossface.evaluation.protocols import split_batches
 from crossface.pipelines.inference.face_reader import DEFAULT_READER_OPTIONS, FaceReader, ReaderOptions
 from crossface.pipelines.overlap import get_training_table_hash
 from crossface.recognition.decisions.calibration import MAX_CROP_COUNT, calibrate_decisions, select_calibration_rows
@@ -176,8 +175,7 @@ def _calibrate_held_out_rows(reader: FaceReader, table: pd.DataFrame, mean_rows:
             sampled_crops[index] = chunk.crops[index].copy()
         face_tables.append(chunk.faces.assign(crop=sampled_crops))
         parts.append(reader.embed_chunk(chunk))
-        crops = cast(Crops, _ChunkCrops(chunk.crops))
-        masks.append(find_training_rows(reader.model.training_data, chunk.faces.reset_index(drop=True), crops=crops))
+        masks.append(find_training_rows(reader.model.training_data, chunk.faces.reset_index(), crops=chunk.crops))
     faces = _drop_training_subjects(pd.concat(face_tables, ignore_index=True), np.concatenate(masks))
     if len(faces := select_calibration_rows(faces)):  # a video has become several rows
         templates = cast(Templates, np.concatenate(parts))[faces.index.to_numpy()]
@@ -187,16 +185,6 @@ def _calibrate_held_out_rows(reader: FaceReader, table: pd.DataFrame, mean_rows:
         calibrate_decisions(
             reader.model, templates, faces["subject"], crops_by_row, mean_subject_count if has_overlap else 0
         )
-
-
-@dataclass(frozen=True)
-class _ChunkCrops:
-    """In-memory crops, indexed like those of the cache."""
-
-    crops: NDArray[np.uint8]
-
-    def __getitem__(self, rows: Rows) -> NDArray[np.uint8]:
-        return self.crops[rows]
 
 
 def _fit_means(
@@ -214,7 +202,7 @@ def _fit_means(
         frame_counts = chunk.faces.groupby([chunk.faces.index, "clip_index"])["file"].transform("size").to_numpy()
         face_weights = weights[chunk.faces.index].to_numpy() / frame_counts
         face_tables.append(chunk.faces.assign(weight=face_weights))
-        for batch, spectrum in reader.split_chunk(chunk):
+        for batch, spectrum in split_batches(chunk.faces["spectrum"], reader.model.batch_size):
             batch_weights = torch.tensor(face_weights[batch])
             sums[spectrum] += batch_weights @ reader.model.embed_uncentered(chunk.crops[batch], spectrum).double()
     _check_sample_size(faces := pd.concat(face_tables, ignore_index=True))

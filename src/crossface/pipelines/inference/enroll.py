@@ -13,8 +13,8 @@ from crossface.data.subject_naming import is_generic_stem
 from crossface.data.tables.text import compute_subject_key, normalize_subjects
 from crossface.errors import CrossfaceError, format_examples
 from crossface.pipelines.inference.face_reader import DEFAULT_READER_OPTIONS, FaceReader, ReaderOptions
-from crossface.recognition.gallery.gallery import Gallery, encode_geometry
-from crossface.recognition.gallery.gallery_file import Entry, check_spellings, normalize_subject
+from crossface.recognition.gallery.gallery import Gallery, build_entries
+from crossface.recognition.gallery.gallery_file import check_spellings, normalize_subject
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,15 @@ def enroll_images(
             paths do not determine the subjects.
     """
     table = _select_labeled_rows(build_image_table(selection))
-    gallery.check_enrollment(table["spectrum"])
+    gallery.check_spectra(table["spectrum"])
     reader, store = FaceReader(gallery.model, reader_options), gallery.store
     enrolled = store.people() if store.exists() else {}
     spellings = {compute_subject_key(subject): subject for subject in enrolled}
     table["subject"] = [spellings.get(compute_subject_key(subject), subject) for subject in table["subject"]]
-    table["entry"] = _build_entries(table)
+    entries = build_entries(
+        table["subject"], table["spectrum"], map(_hash_file, table["file"]), table[GEOMETRY].to_numpy(float)
+    )
+    table["entry"] = pd.Series(entries, table.index)
 
     # The subject under which each image is already stored, or null for a new image.
     stored_subjects = pd.Series(store.find_owners(table["entry"]) if enrolled else None, table.index, object)
@@ -68,12 +71,11 @@ def enroll_images(
     if not selection.name_by:
         _reject_enrolled_stems(new_rows, enrolled, set(table["subject"][stored_subjects == table["subject"]]))
     for chunk in reader.iter_chunks(new_rows, "Enrolling"):
-        if len(chunk.faces):
-            gallery.prepare_file()
-            stored_subjects[chunk.faces.index] = store.add(chunk.faces["entry"].tolist(), reader.embed_chunk(chunk))
-            added_subjects += chunk.faces["subject"][stored_subjects[chunk.faces.index].isna()].tolist()
+        if len(faces := chunk.faces):
+            stored_subjects[faces.index] = gallery.add_entries(faces["entry"].tolist(), reader.embed_chunk(chunk))
+            added_subjects += faces["subject"][stored_subjects[faces.index].isna()].tolist()
     if store.exists():
-        gallery.prepare_file()  # stores new thresholds even if no image was added
+        gallery.store_model()  # with any new thresholds, even if no image was added
 
     is_conflict = stored_subjects.notna() & (stored_subjects != table["subject"])
     conflicts = zip(table["path"][is_conflict], stored_subjects[is_conflict], strict=True)
@@ -112,13 +114,6 @@ def _reject_enrolled_stems(rows: pd.DataFrame, enrolled: dict[str, dict[str, int
             f"The stem of {format_examples(paths, 3)} is already a subject of the gallery, who may be another person. "
             f"{NAMING_HINT}"
         )
-
-
-def _build_entries(table: pd.DataFrame) -> pd.Series:
-    digests, geometries = map(_hash_file, table["file"]), map(encode_geometry, table[GEOMETRY].to_numpy(float))
-    return pd.Series(
-        list(map(Entry, table["subject"], table["spectrum"], digests, geometries, strict=True)), table.index
-    )
 
 
 def _hash_file(file: str) -> bytes:

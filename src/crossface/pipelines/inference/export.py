@@ -12,6 +12,7 @@ from crossface.errors import CrossfaceError
 from crossface.evaluation.score_files import write_table
 from crossface.pipelines.inference.face_reader import DEFAULT_READER_OPTIONS, FaceReader, ReaderOptions
 from crossface.recognition.model import Model
+from crossface.recognition.onnx_file import export_onnx
 from crossface.recognition.template_file import SUFFIXES, check_file_limits
 
 TEMPLATE_SUFFIXES = (*SUFFIXES, ".csv")
@@ -71,10 +72,6 @@ def export_network(model: Model, output_file: Path) -> float:
             exported graph does not reproduce the model's templates.
     """
     _reject_existing_file(output_file)
-    from crossface.recognition.onnx_file import (
-        export_onnx,  # imports timm, which is slow and which subspaces do not use
-    )
-
     return export_onnx(model, output_file)
 
 

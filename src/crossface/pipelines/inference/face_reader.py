@@ -19,12 +19,11 @@ from crossface.data.decoding.video_formats import is_video
 from crossface.data.faces.alignment import Floats
 from crossface.data.faces.detection import get_detector_weights
 from crossface.data.faces.face_extraction import extract_faces
-from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Rows
+from crossface.data.samples import BOX, GEOMETRY, LANDMARKS
 from crossface.errors import CrossfaceError
-from crossface.evaluation.protocols import split_batches
-from crossface.recognition.clips import Clip, iter_clips
+from crossface.recognition.clips import Clip
 from crossface.recognition.model import Model
-from crossface.recognition.templates import Templates, build_facts
+from crossface.recognition.templates import Templates, collect_templates
 from crossface.recognition.video_subjects import group_clips
 from crossface.reporting.terminal import format_count
 from crossface.runtime.hardware import configure_allocator
@@ -140,31 +139,18 @@ class FaceReader:
                     yield self._read_video(rows) if has_videos else self._read_images(rows, pool)
                     progress_bar.update(len(rows))
 
-    def split_chunk(self, chunk: Chunk) -> list[tuple[Rows, str]]:
-        """Split `chunk` into single-spectrum batches, and return each batch's row positions and spectrum."""
-        return split_batches(chunk.faces["spectrum"], self.model.batch_size)
-
     def embed_chunk(self, chunk: Chunk) -> Templates:
-        """Return the (faces, template_size) templates of `chunk`."""
-        if chunk.templates is not None:
-            return chunk.templates
-        vectors, facts = (
-            np.empty((len(chunk.faces), self.model.template_size), np.float32),
-            build_facts(len(chunk.faces)),
-        )
-        for batch, spectrum in self.split_chunk(chunk):
-            vectors[batch] = self.model.embed_crops(crops := chunk.crops[batch], spectrum)
-            facts[batch] = self.model.build_templates(vectors[batch], crops, spectrum).facts
-        return Templates(vectors, facts)
+        """Return the (faces, template_size) templates of `chunk`, with their paths and subjects."""
+        faces, templates = chunk.faces, chunk.templates
+        if templates is None:
+            templates = self.model.compute_templates(chunk.crops, faces["spectrum"])
+        templates.facts["path"], templates.facts["subject"] = faces["path"], faces["subject"]
+        return templates
 
     def embed_table(self, table: pd.DataFrame) -> Templates:
-        """Return the templates of the usable rows of `table`, with their paths and subjects. Each needs one face."""
-        vectors, facts, count = np.empty((len(table), self.model.template_size), np.float32), build_facts(len(table)), 0
-        for chunk in self.iter_chunks(table, "Embedding"):
-            part, rows = self.embed_chunk(chunk), slice(count, count + len(chunk.faces))
-            vectors[rows], facts[rows], count = part, part.facts, rows.stop
-            facts["path"][rows], facts["subject"][rows] = chunk.faces["path"], chunk.faces["subject"]
-        return Templates(vectors[:count], facts[:count])
+        """Return the templates of the usable rows of `table`. Each needs one face."""
+        parts = map(self.embed_chunk, self.iter_chunks(table, "Embedding"))
+        return collect_templates(parts, np.arange(len(table)), self.model.template_size)
 
     def _read_images(self, rows: pd.DataFrame, pool: ThreadPoolExecutor) -> Chunk:
         columns = rows["file"], rows["path"], rows["spectrum"], rows[GEOMETRY].to_numpy(float), rows["detect"]
@@ -172,30 +158,21 @@ class FaceReader:
 
     def _read_video(self, rows: pd.DataFrame) -> Chunk:
         """Read the video of the only one of `rows` to its end, since a truncated one gives no face."""
-        row, no_crops = rows.iloc[0], np.empty((0, *self.model.crop.shape, 3), np.uint8)
-        crops, found = [no_crops], []
         try:
-            for clip in self._iter_selected_clips(row):
-                if self._pool_frames:
-                    templates = clip.pool_frames(self.model, row["spectrum"])
-                else:
-                    templates = self.model.build_templates(clip.templates, clip.crops, row["spectrum"])
-                found.append((clip.span, clip.geometry[len(LANDMARKS) :], templates))
-                crops += [] if self._pool_frames else [clip.crops]
+            clips = [clip.pool_frames() if self._pool_frames else clip for clip in self._iter_clips(rows.iloc[0])]
         except ImageError as error:
             return self._build_chunk(rows, [str(error)])
         if self._pool_frames:
-            found.sort(key=lambda item: (item[0].start_time, item[1][0]))
-        indices = [index for index, (*_, templates) in enumerate(found) for _ in templates]
-        spans = np.array([found[index][0] for index in indices], object)
-        faces = rows.iloc[[0] * len(indices)].assign(clip_index=indices, span=spans)
-        faces[BOX] = np.array([found[index][1] for index in indices])
-        templates = cast(Templates, np.concatenate([templates for *_, templates in found]))
-        return Chunk(faces, np.concatenate(crops), rows.iloc[:0].assign(error=""), templates)
+            clips.sort(key=lambda clip: (clip.span.start_time, clip.box[0]))
+        indices = [index for index, clip in enumerate(clips) for _ in clip.templates]
+        faces = rows.iloc[[0] * len(indices)].assign(clip_index=indices, span=[clips[index].span for index in indices])
+        faces[BOX] = np.array([clips[index].box for index in indices])
+        templates = cast(Templates, np.concatenate([clip.templates for clip in clips]))
+        return Chunk(faces, np.concatenate([clip.crops for clip in clips]), rows.iloc[:0].assign(error=""), templates)
 
-    def _iter_selected_clips(self, row: pd.Series) -> Iterator[Clip]:
+    def _iter_clips(self, row: pd.Series) -> Iterator[Clip]:
         detector, geometry = self._detector if row["detect"] else None, row[GEOMETRY].to_numpy(float)
-        clips = iter_clips(self.model, Path(row["file"]), row["spectrum"], self.camera, detector, geometry)
+        clips = self.model.iter_clips(Path(row["file"]), row["spectrum"], self.camera, detector, geometry)
         if self._allow_multiple_faces:
             return clips
         subjects = group_clips(clips, row["spectrum"], self.model.impostor_distributions)

@@ -1,6 +1,5 @@
 """Compare one visible image file with one infrared image file."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -15,9 +14,8 @@ from crossface.pipelines.inference.face_reader import (
     ReaderOptions,
     check_failure_count,
 )
-from crossface.recognition.decisions.policy import Kind
+from crossface.recognition.decisions.policy import Verification
 from crossface.recognition.model import Model
-from crossface.recognition.thresholds import FAR, Threshold, build_fixed_threshold
 
 
 def verify_pair(
@@ -27,9 +25,9 @@ def verify_pair(
     reader_options: ReaderOptions = DEFAULT_READER_OPTIONS,
     spectrum: str = THERMAL,
     cropped: bool = False,
-    far: float = FAR,
+    far: float | None = None,
     threshold: float | None = None,
-) -> tuple[float, Threshold]:
+) -> Verification:
     """Score a pair of images or videos, each of which shows one face or a dominant one.
 
     Args:
@@ -39,11 +37,11 @@ def verify_pair(
         reader_options: How the images are decoded, and where unusable ones are reported.
         spectrum: The spectrum of `probe_file`.
         cropped: The images are face crops, so no face is detected.
-        far: The probability that images of two different subjects match.
-        threshold: The score above which the pair matches. If it is set, `far` is unused.
+        far: See `Matcher.verify`.
+        threshold: Likewise.
 
     Returns:
-        The score, and the threshold for `far` and this pair.
+        The (1, 1) score and decision.
 
     Raises:
         CrossfaceError: A path is not a usable image file, or `spectrum` is unknown.
@@ -56,12 +54,4 @@ def verify_pair(
     reader = FaceReader(model, reader_options)
     templates = reader.embed_table(pd.concat(tables, ignore_index=True))
     check_failure_count(reader.failure_count)
-    if threshold is not None:
-        return model.compare(templates[1], templates[0]).item(), build_fixed_threshold(threshold)
-    result = model.verify(templates[1], templates[0], far)
-    if not result.decided.item():
-        return result.scores.item(), Threshold(None, result.reasons.item())
-    reference, probe = map(Kind, templates.spectra.tolist(), (templates.frame_counts > 1).tolist(), strict=True)
-    return result.scores.item(), replace(
-        model.compute_base_threshold(far, probe, reference), score=result.thresholds.item()
-    )
+    return model.verify(templates[1], templates[0], far, threshold)

@@ -17,16 +17,11 @@ from crossface.recognition.decisions.cohort_fit import (
     embed_perturbed_copies,
     fit_cohort_profile,
 )
-from crossface.recognition.decisions.cohort_profile import GROUP_AXIS_COUNT, Matrix, compute_lengths
+from crossface.recognition.decisions.cohort_profile import Matrix, compute_lengths
 from crossface.recognition.decisions.margin_fit import fit_margin_scales
 from crossface.recognition.decisions.novelty import CameraProfile, fit_camera_profile
-from crossface.recognition.decisions.traits import (
-    MarginScales,
-    Traits,
-    compute_excesses,
-    compute_margins,
-    weigh_excesses,
-)
+from crossface.recognition.decisions.policy import compute_traits
+from crossface.recognition.decisions.traits import MarginScales, Traits, compute_margins
 from crossface.recognition.model import Model
 from crossface.recognition.templates import Templates
 from crossface.recognition.thresholds import MIN_POOLED_IMAGE_COUNT, POOLED_SIDES, Floats, ImpostorDistribution
@@ -86,24 +81,16 @@ def fit_decisions(
     vectors, spectra, rng = np.asarray(templates), templates.spectra, np.random.default_rng(0)
     order = np.lexsort((rng.random(len(subjects)), subjects))
     rows_by_spectrum = {str(name): order[spectra[order] == name] for name in np.unique(spectra)}
-    parts = [model.measure_templates(vectors[rows], name) for name, rows in rows_by_spectrum.items()]
-    measures = np.concatenate(parts)[np.concatenate(list(rows_by_spectrum.values())).argsort()]
-    model.cohort, coordinates = None, np.zeros((len(vectors), GROUP_AXIS_COUNT), np.float32)
+    model.cohort, coordinates, sides = None, None, []
     if copies:
+        parts = [model.measure_templates(vectors[rows], name) for name, rows in rows_by_spectrum.items()]
+        measures = np.concatenate(parts)[np.concatenate(list(rows_by_spectrum.values())).argsort()]
         model.cohort, coordinates = fit_cohort_profile(vectors, spectra, subjects, copies, measures)
-    sides = []
     for name, rows in rows_by_spectrum.items():
-        features = templates.facts["camera_features"][rows]
-        profile = fit_camera_profile(features, subjects[rows])
-        traits = Traits(
-            compute_excesses(coordinates[rows], measures[rows], model.cohort.spectra[name])
-            if model.cohort
-            else weigh_excesses(measures[rows, :1]),
-            (profile.compute_novelty(features) if profile else np.zeros(len(rows))).astype(np.float32),
-            coordinates[rows, -GROUP_AXIS_COUNT:],
-            vectors[rows, vectors.shape[1] - model.view_count :],
-        )
-        sides.append(_Side(name, vectors[rows], subjects[rows], traits, profile))
+        side = templates[rows]
+        profile = fit_camera_profile(side.facts["camera_features"], subjects[rows])
+        traits = compute_traits(model, side, name, profile, None if coordinates is None else coordinates[rows])
+        sides.append(_Side(name, np.asarray(side), subjects[rows], traits, profile))
     model.impostor_distributions = _fit_distributions(sides, mean_subject_count)
 
 

@@ -46,8 +46,7 @@ def embed_perturbed_copies(
     for spectrum in np.unique(spectra[available]):
         rows = np.resize(rng.permutation(available[spectra[available] == spectrum]), len(kinds))
         copies = perturb_crops(np.stack([crops[row] for row in rows.tolist()]), kinds, rng)
-        batches = np.split(copies, range(model.batch_size, len(copies), model.batch_size))
-        parts.append((np.concatenate([model.embed_crops(batch, str(spectrum)) for batch in batches]), rows, kinds))
+        parts.append((np.asarray(model.compute_templates(copies, spectrum)), rows, kinds))
     return PerturbedTemplates(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -61,7 +60,7 @@ def fit_cohort_profile(
         spectra: The spectrum of each.
         subjects: The subject index of each.
         copies: Perturbed copies of some of them.
-        measures: Their (images, measures) `Matcher.measure_templates`.
+        measures: Their (images, measures) `CalibratedModel.measure_templates`.
 
     Returns:
         The profile, and the images' (images, axes) centered coordinates. Each image's are from axes that were fitted

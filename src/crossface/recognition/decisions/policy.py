@@ -1,20 +1,28 @@
 """The one policy that gives each pair of templates a threshold or a reason for none, for pairs and galleries alike."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crossface.data.spectra import SPECTRA
-from crossface.recognition.decisions.cohort_profile import GROUP_AXIS_COUNT, Matrix, compute_lengths, project_templates
-from crossface.recognition.decisions.traits import Traits, compute_excesses, compute_margins, weigh_excesses
+from crossface.recognition.decisions.cohort_profile import (
+    GROUP_AXIS_COUNT,
+    CohortProfile,
+    Matrix,
+    compute_lengths,
+    compute_responses,
+    project_templates,
+)
+from crossface.recognition.decisions.novelty import CameraProfile
+from crossface.recognition.decisions.traits import Traits, compute_excesses, compute_margins
 from crossface.recognition.templates import Templates
-from crossface.recognition.thresholds import Threshold
-
-if TYPE_CHECKING:
-    from crossface.recognition.model import Matcher
+from crossface.recognition.thresholds import ImpostorDistribution, Threshold
 
 MAX_NOVELTY = 1.5
 BLOCK_SIZE = 4096  # templates
@@ -39,6 +47,31 @@ UNUSUAL_PAIR = (
 )
 
 
+class CalibratedModel(ABC):
+    """The part of a `Matcher` that the policy reads."""
+
+    impostor_distributions: Sequence[ImpostorDistribution] = ()
+    cohort: CohortProfile | None = None  # fitted with them
+
+    @abstractmethod
+    def get_fingerprint(self, spectrum: str) -> str:
+        """Return a hash that is equal for two matchers if their templates of `spectrum` are."""
+
+    @property
+    def view_count(self) -> int:
+        """The number of values at the end of a template that code its view."""
+        return 0
+
+    def measure_templates(self, vectors: Matrix, spectrum: str) -> Matrix:
+        """Return (count, measures) values that are high for unusual ones of the (count, template_size) `vectors`.
+
+        The first is how far a template points away from the mean of `spectrum`, in standard deviations of the training
+        templates, or 0 if that is unknown: an image unlike the training images lacks what they share, so centering
+        leaves the negated mean in its template. The others are the lengths of the template's parts.
+        """
+        return np.column_stack([np.zeros(len(vectors), np.float32), np.linalg.norm(vectors, axis=1)])
+
+
 class Kind(NamedTuple):
     """What selects a template's impostor distribution, or else the `problem` that prevents a decision."""
 
@@ -54,8 +87,7 @@ KINDS = (
 )
 
 
-@dataclass(frozen=True)
-class Descriptions:
+class Descriptions(NamedTuple):
     """All that the policy reads of some templates: their `kinds` as indices into `KINDS`, `lengths` and `traits`."""
 
     kinds: NDArray[np.intp]
@@ -77,46 +109,71 @@ class Verification:
         decided: Whether the false accept rate holds for the pair, so that `accepted` is an answer.
         reasons: Why there is no decision and what to do about it, or "" if there is one.
         thresholds: The score that the pair had to exceed, or NaN.
+        bases: What the threshold is based on, or else the reason.
     """
 
     scores: Matrix
     accepted: NDArray[np.bool]
     decided: NDArray[np.bool]
-    reasons: NDArray[Any]
-    thresholds: Matrix
+    thresholds: NDArray[np.floating]
+    bases: NDArray[Any]
+
+    @cached_property
+    def reasons(self) -> NDArray[Any]:
+        """The `bases` of the pairs without a decision."""
+        return np.where(self.decided, "", self.bases)
 
 
-def describe_templates(model: Matcher, templates: Templates) -> Descriptions:
+def compute_traits(
+    model: CalibratedModel,
+    templates: Templates,
+    spectrum: str,
+    camera_profile: CameraProfile | None,
+    coordinates: Matrix | None = None,
+) -> Traits:
+    """Compare `templates` of `spectrum` with `camera_profile` and `model.cohort`, if they exist.
+
+    Calibration passes its own centered `coordinates` on the cohort's axes, which are cross-validated.
+    """
+    vectors, features = np.asarray(templates), templates.facts["camera_features"]
+    measures = model.measure_templates(vectors, spectrum)
+    if cohort := model.cohort:
+        profile = cohort.spectra[spectrum]
+        if coordinates is None:
+            coordinates = project_templates(vectors, cohort.matrix) - np.float32(profile.offsets)
+        deviations = (np.hstack([compute_responses(coordinates), measures]) - profile.medians) / profile.deviations
+        excesses, groups = compute_excesses(deviations, cohort.detector_count), coordinates[:, -GROUP_AXIS_COUNT:]
+    else:  # only the first measure has a scale of its own
+        excesses, groups = compute_excesses(measures[:, :1]), np.zeros((len(vectors), GROUP_AXIS_COUNT), np.float32)
+    novelties = camera_profile.compute_novelty(features) if camera_profile else np.zeros(len(vectors))
+    return Traits(excesses, novelties.astype(np.float32), groups, vectors[:, vectors.shape[1] - model.view_count :])
+
+
+def describe_templates(model: CalibratedModel, templates: Templates) -> Descriptions:
     """Compare each of the (count, template_size) `templates` with the calibration images of `model`."""
-    facts, vectors, cohort = templates.facts, np.asarray(templates), model.cohort
-    kinds, novelties = np.zeros(len(facts), np.intp), np.zeros(len(facts), np.float32)
-    excess_count = len(next(iter(cohort.spectra.values())).medians) if cohort else 1
-    excesses, groups = (np.zeros((len(facts), count), np.float32) for count in (excess_count, GROUP_AXIS_COUNT))
+    facts, kinds = templates.facts, np.zeros(len(templates), np.intp)
+    excess_count = len(next(iter(model.cohort.spectra.values())).medians) if model.cohort else 1
+    shapes = (excess_count,), (), (GROUP_AXIS_COUNT,), (model.view_count,)
+    traits = Traits(*(np.zeros((len(facts), *shape), np.float32) for shape in shapes))
     camera_profiles = {item.probe: item.profile for item in model.impostor_distributions}
     for spectrum in set(facts["spectrum"][facts["frame_count"] > 0]) & set(SPECTRA.values()):
-        is_selected = (facts["spectrum"] == spectrum) & (facts["frame_count"] > 0)
-        kinds[is_selected] = KINDS.index(Kind(spectrum)) + (facts["frame_count"][is_selected] > 1)
-        kinds[is_selected & (facts["model"] != model.get_fingerprint(spectrum))] = KINDS.index(
-            Kind(problem=OTHER_MODEL)
+        indices = np.flatnonzero((facts["spectrum"] == spectrum) & (facts["frame_count"] > 0))
+        kinds[indices] = np.where(
+            facts["model"][indices] == model.get_fingerprint(spectrum),
+            KINDS.index(Kind(spectrum)) + (facts["frame_count"][indices] > 1),
+            KINDS.index(Kind(problem=OTHER_MODEL)),
         )
-        indices = np.flatnonzero(is_selected & (spectrum in camera_profiles))
-        for rows in (indices[start : start + BLOCK_SIZE] for start in range(0, len(indices), BLOCK_SIZE)):
-            measures = model.measure_templates(block := vectors[rows], spectrum)
-            if camera_profile := camera_profiles[spectrum]:
-                novelties[rows] = camera_profile.compute_novelty(facts["camera_features"][rows])
-            if cohort:
-                coordinates = project_templates(block, cohort.matrix) - np.float32(cohort.spectra[spectrum].offsets)
-                excesses[rows] = compute_excesses(coordinates, measures, cohort.spectra[spectrum])
-                groups[rows] = coordinates[:, -GROUP_AXIS_COUNT:]
-            else:  # only the first measure has a scale of its own
-                excesses[rows] = weigh_excesses(measures[:, :1])
-    views = vectors[:, vectors.shape[1] - model.view_count :].copy()
-    return Descriptions(kinds, compute_lengths(vectors), Traits(excesses, novelties, groups, views))
+        for start in range(0, len(indices), BLOCK_SIZE) if spectrum in camera_profiles else ():
+            rows = indices[start : start + BLOCK_SIZE]
+            block = compute_traits(model, templates[rows], spectrum, camera_profiles[spectrum])
+            for values, block_values in zip(traits, block, strict=True):
+                values[rows] = block_values
+    return Descriptions(kinds, compute_lengths(np.asarray(templates)), traits)
 
 
 def compute_pair_thresholds(
-    model: Matcher, probes: Descriptions, references: Descriptions, get_base: Callable[[Kind, Kind], Threshold]
-) -> tuple[Matrix, NDArray[np.object_]]:
+    model: CalibratedModel, probes: Descriptions, references: Descriptions, get_base: Callable[[Kind, Kind], Threshold]
+) -> tuple[Matrix, NDArray[Any]]:
     """Compute the score that each pair must exceed.
 
     Args:
@@ -126,24 +183,25 @@ def compute_pair_thresholds(
         get_base: Returns the threshold of an ordinary pair of a probe and a reference of two kinds.
 
     Returns:
-        The (probes, references) thresholds, and the reasons. Without a decision, a pair has NaN and a reason, and
-        otherwise a number and "".
+        The (probes, references) thresholds, and their bases. Without a decision, a pair has NaN and the reason.
     """
     shape = len(probes.kinds), references.kinds.shape[-1]
-    thresholds, reasons = np.full(shape, np.nan, np.float32), np.full(shape, "", object)
+    thresholds, bases = np.full(shape, np.nan, np.float32), np.empty(shape, object)
     distributions = {(item.probe, item.gallery): item for item in model.impostor_distributions}
-    for probe_kind in set(probes.kinds.tolist()):
-        for reference_kind in np.unique(references.kinds).tolist():
-            is_selected = (probes.kinds == probe_kind)[:, None] & (references.kinds == reference_kind)
-            probe, reference = KINDS[probe_kind], KINDS[reference_kind]
-            if problem := probe.problem or reference.problem:
-                reasons[is_selected] = problem
-            elif (base := get_base(probe, reference)).score is None:
-                reasons[is_selected] = base.basis
-            else:
-                item = distributions[probe.spectrum, reference.spectrum]
-                margins = compute_margins(probes.traits, references.traits, item.get_margin_scales())
-                np.copyto(thresholds, base.score + margins, where=is_selected)
+    for probe_kind, reference_kind in product(np.unique(probes.kinds), np.unique(references.kinds)):
+        is_selected = (probes.kinds == probe_kind)[:, None] & (references.kinds == reference_kind)
+        probe, reference = KINDS[probe_kind], KINDS[reference_kind]
+        problem = probe.problem or reference.problem
+        base = Threshold(None, problem) if problem else get_base(probe, reference)
+        bases[is_selected] = base.basis
+        if base.score is not None:
+            block = np.ix_(rows := is_selected.any(axis=1), columns := is_selected.any(axis=0))
+            margins = compute_margins(
+                probes.traits.select_rows(rows),
+                references.traits.select_rows(columns if references.kinds.ndim == 1 else block),
+                distributions[probe.spectrum, reference.spectrum].get_margin_scales(),
+            )
+            thresholds[is_selected] = base.score + margins[is_selected[block]]
 
     first, second = probes.traits.novelties[:, None], references.traits.novelties
     for reason, is_undecided in (
@@ -153,5 +211,5 @@ def compute_pair_thresholds(
         (UNUSUAL_PAIR, thresholds >= probes.lengths[:, None] * references.lengths),  # no score could exceed it
     ):
         is_new = is_undecided & ~np.isnan(thresholds)
-        thresholds[is_new], reasons[is_new] = np.nan, reason
-    return thresholds, reasons
+        thresholds[is_new], bases[is_new] = np.nan, reason
+    return thresholds, bases

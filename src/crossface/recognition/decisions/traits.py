@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from crossface.recognition.decisions.cohort_profile import Matrix, SpectrumProfile, compute_responses
+from crossface.recognition.decisions.cohort_profile import Matrix
 from crossface.validation import ConfigModel
 
 # docs/thresholds.md says how these values were chosen. A trait is unusual above its limit.
@@ -65,15 +65,10 @@ class Traits(NamedTuple):
         return np.asarray(np.abs(self.views) / np.abs(self.views).sum(-1, keepdims=True).clip(min=1e-30))
 
 
-def compute_excesses(coordinates: Matrix, measures: Matrix, profile: SpectrumProfile) -> Matrix:
-    """Return `Traits.excesses` for the centered cohort `coordinates` and the `measures` of one spectrum's templates."""
-    responses = compute_responses(coordinates)
-    deviations = (np.hstack([responses, measures]) - profile.medians) / profile.deviations
-    return weigh_excesses(deviations, np.repeat([DETECTOR_GAIN, MEASURE_GAIN], [responses.shape[1], measures.shape[1]]))
-
-
-def weigh_excesses(deviations: NDArray[np.floating], gains: Any = MEASURE_GAIN) -> Matrix:
-    """Return `Traits.excesses` for values that lie `deviations` above the median."""
+def compute_excesses(deviations: NDArray[np.floating], detector_count: int = 0) -> Matrix:
+    """Return `Traits.excesses` for the (count, measures) `deviations` above the median. The detectors' come first."""
+    gains = np.full(deviations.shape[1], MEASURE_GAIN, deviations.dtype)
+    gains[:detector_count] = DETECTOR_GAIN
     return np.sqrt(gains * (deviations - MAX_ORDINARY_DEVIATIONS).clip(min=0)).astype(np.float32)
 
 

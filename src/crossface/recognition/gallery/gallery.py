@@ -15,21 +15,15 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from safetensors.torch import load, save
 
-from crossface.data.faces.alignment import Floats
+from crossface.data.faces.alignment import NO_GEOMETRY, Floats
 from crossface.data.image_sources import DecodeOptions, ImageSources, build_geometry, hash_image, list_images
-from crossface.data.spectra import VISIBLE, parse_spectrum
+from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
 from crossface.errors import CrossfaceError
 from crossface.recognition.arguments import check_finite, convert_templates, list_subjects, materialize_options
-from crossface.recognition.decisions.policy import (
-    KINDS,
-    Descriptions,
-    Kind,
-    compute_pair_thresholds,
-    describe_templates,
-)
+from crossface.recognition.decisions.policy import Descriptions, Kind, compute_pair_thresholds, describe_templates
 from crossface.recognition.gallery.gallery_file import Entry, GalleryFile, normalize_subject
 from crossface.recognition.gallery.search import Index
-from crossface.recognition.model import Model, compute_fingerprint
+from crossface.recognition.model import Model
 from crossface.recognition.model_file import deserialize_model, serialize_model, wrap_read_errors
 from crossface.recognition.templates import Templates
 from crossface.recognition.thresholds import FAR, Threshold, build_fixed_threshold, compute_threshold, select_far
@@ -55,7 +49,7 @@ class Candidate:
 @dataclass(frozen=True)
 class _SearchState:
     revision: str
-    names: list[str]  # the subject of each template
+    names: NDArray[Any]  # the subject of each template
     index: Index
     descriptions: Descriptions
     threshold: Callable[..., Threshold]  # `compute_threshold` for this gallery, from far and the probe's spectrum
@@ -121,8 +115,8 @@ class Gallery:
         subjects = list_subjects(subjects, len(images))
         templates = self.model.embed(images, spectrum, **options)
         geometry = build_geometry(len(images), options.get("boxes"), options.get("landmarks"))
-        keys = list(zip(map(hash_image, images), map(encode_geometry, geometry), strict=True))
-        return self._add_templates(templates, subjects, keys)
+        entries = build_entries(subjects, templates.spectra, map(hash_image, images), geometry)
+        return self.add_entries(entries, templates).count(None)
 
     def add(self, templates: ArrayLike, subjects: Iterable[str], spectrum: str | None = None) -> int:
         """Like `enroll`, for `Templates` from this gallery's model, which know their `spectrum`.
@@ -132,8 +126,15 @@ class Gallery:
         rows = self._validate_templates(templates, spectrum)
         if "" in rows.spectra:
             raise CrossfaceError("templates is a bare array, so give its spectrum, or pass the result of `embed`.")
-        keys = [(hashlib.sha256(row).digest(), b"") for row in np.asarray(rows)]
-        return self._add_templates(rows, list_subjects(subjects, len(rows)), keys)
+        digests, geometry = (hashlib.sha256(row).digest() for row in np.asarray(rows)), [NO_GEOMETRY] * len(rows)
+        entries = build_entries(list_subjects(subjects, len(rows)), rows.spectra, digests, geometry)
+        return self.add_entries(entries, rows).count(None)
+
+    def add_entries(self, entries: list[Entry], templates: Templates) -> list[str | None]:
+        """Add validated `templates`, and create the file if it is missing. See `GalleryFile.add`."""
+        self.store_model()
+        self.check_spectra(entry.spectrum for entry in entries)
+        return self.store.add(entries, templates)
 
     def identify(
         self,
@@ -189,27 +190,18 @@ class Gallery:
         """Like `search`, and pair each probe's candidates with the threshold that was applied to them."""
         if top < 1:
             raise CrossfaceError(f"top must be at least 1 (got {top}).")
-        far, state, probes = (
-            select_far(far, threshold),
-            self._load_state(),
-            self._validate_templates(templates, spectrum),
-        )
-        if not len(probes):
+        far, state = select_far(far, threshold), self._load_state()
+        if not len(probes := self._validate_templates(templates, spectrum)):
             return []
         rows, scores = map(np.array, zip(*state.index.iter_rankings(np.asarray(probes), top), strict=True))
         if threshold is None:
             thresholds = self._compute_thresholds(state, far, probes, rows, scores)
         else:
             thresholds = [build_fixed_threshold(threshold)] * len(probes)
+        results = zip(state.names[rows].tolist(), scores.tolist(), thresholds, strict=True)
         return [
-            (
-                [
-                    Candidate(state.names[row], score, applied.accepts(score))
-                    for row, score in zip(*ranking, strict=True)
-                ],
-                applied,
-            )
-            for applied, *ranking in zip(thresholds, rows.tolist(), scores.tolist(), strict=True)
+            (list(map(Candidate, names, values, map(applied.accepts, values), strict=True)), applied)
+            for names, values, applied in results
         ]
 
     def threshold(self, spectrum: str, far: float = FAR) -> Threshold:
@@ -225,23 +217,24 @@ class Gallery:
         self._state = None
         return self.store.remove(subjects)
 
-    def prepare_file(self) -> None:
-        """Before a write, create the file if it is missing, or store the given model's thresholds and camera in it."""
+    def store_model(self) -> None:
+        """Create the file if it is missing, or store the given model's thresholds and camera in it."""
         if self._has_external_model:
             header, tensors = serialize_model(self.model)
-            if not self.store.exists():
-                self.store.create(json.dumps(header), save(tensors))
+            parts = json.dumps(header), save(tensors)
+            self.store.create(*parts)
             self._check_model()
             if header["tails"] and not self._shares_only_visible:
-                self.store.set_header(json.dumps(header))
+                self.store.replace_model(*parts)
             self._has_external_model = False
 
-    def check_enrollment(self, spectra: Iterable[str]) -> None:
-        """Raise `CrossfaceError` if this model's templates of one of `spectra` would differ from the stored model's."""
-        if self._shares_only_visible and (infrared := sorted(set(spectra) - {VISIBLE})):
+    def check_spectra(self, spectra: Iterable[str], are_enrolled: bool = False) -> None:
+        """Raise `CrossfaceError` if this model's templates of one of `spectra` differ from the stored model's."""
+        if self._shares_only_visible and (infrared := " and ".join(sorted(set(spectra) - {VISIBLE}))):
+            problem = f"holds {infrared} templates of" if are_enrolled else f"cannot enroll {infrared} images. It has"
             raise CrossfaceError(
-                f"This model shares only its visible side with the model of {self.store.file}, so it cannot enroll "
-                f"{' or '.join(infrared)} images there. Start a new gallery."
+                f"{self.store.file} {problem} another model, which shares only its visible side with this one. "
+                "Leave the model out to use the gallery's own, or start a new gallery."
             )
 
     def _compute_thresholds(
@@ -252,25 +245,13 @@ class Gallery:
         It is that of the pair with the best candidate, but no lower than the score of one whose own pair is no match.
         """
 
-        def get_base(probe: Kind, _: object = None) -> Threshold:
+        def get_base(probe: Kind, _: Kind) -> Threshold:
             return state.threshold(far, probe.spectrum, is_probe_pooled=probe.is_pooled)
 
-        descriptions = describe_templates(self.model, probes)
-        thresholds, reasons = compute_pair_thresholds(
-            self.model, descriptions, state.descriptions.select_rows(rows), get_base
-        )
-        limits = np.maximum(thresholds[:, 0], np.where(scores > thresholds, -np.inf, scores).max(axis=1)).tolist()
-        return [
-            Threshold(None, reason) if reason else Threshold(limit, get_base(KINDS[kind]).basis)
-            for limit, reason, kind in zip(limits, reasons[:, 0], descriptions.kinds, strict=True)
-        ]
-
-    def _add_templates(self, templates: Templates, subjects: Iterable[str], keys: list[tuple[bytes, bytes]]) -> int:
-        rows = zip(subjects, templates.spectra.tolist(), keys, strict=True)
-        entries = [Entry(normalize_subject(name), spectrum, *key) for name, spectrum, key in rows]
-        self.prepare_file()
-        self.check_enrollment(entry.spectrum for entry in entries)
-        return self.store.add(entries, templates).count(None)
+        sides = describe_templates(self.model, probes), state.descriptions.select_rows(rows)
+        thresholds, bases = compute_pair_thresholds(self.model, *sides, get_base)
+        limits = np.maximum(thresholds[:, 0], np.where(scores > thresholds, -np.inf, scores).max(axis=1))
+        return list(map(Threshold.from_score, limits, bases[:, 0], strict=True))
 
     def _load_stored_model(self, device: str) -> Model:
         header, weights = self.store.read_model()
@@ -282,24 +263,18 @@ class Gallery:
         """Compare freshly computed fingerprints: a stored one could differ merely because the format changed."""
         if self._is_model_checked:
             return
+        self.model.clear_fingerprints()
         models = self._load_stored_model("cpu"), self.model
-        stored, given = map(compute_fingerprint, models)
-        if stored != given and len({compute_fingerprint(model.select_spectrum(VISIBLE)) for model in models}) == 1:
-            self._shares_only_visible = True
-            self._check_enrolled_spectra(spectrum for counts in self.people().values() for spectrum in counts)
-        elif stored != given:
+        stored, given = (model.get_fingerprint(VISIBLE) for model in models)
+        if stored != given:
             raise CrossfaceError(
                 f"{self.store.file} was made by another model ({stored[:12]}, and this is {given[:12]}), and their "
                 "templates cannot be compared. Leave the model out to use the gallery's own, or start a new gallery."
             )
+        self._shares_only_visible = len({model.get_fingerprint(THERMAL) for model in models}) > 1
+        if self._shares_only_visible:
+            self.check_spectra(set().union(*self.people().values()), are_enrolled=True)
         self._is_model_checked = True
-
-    def _check_enrolled_spectra(self, spectra: Iterable[str]) -> None:
-        if self._shares_only_visible and (infrared := sorted(set(spectra) - {VISIBLE})):
-            raise CrossfaceError(
-                f"{self.store.file} holds {' and '.join(infrared)} templates of another model, which shares only its "
-                "visible side with this one. Leave the model out to use the gallery's own, or start a new gallery."
-            )
 
     def _validate_templates(self, templates: ArrayLike, spectrum: str | None) -> Templates:
         """Return `templates` with `spectrum`, if it is given. Raise `CrossfaceError` if their origins contradict."""
@@ -321,17 +296,17 @@ class Gallery:
             self._check_model()
         if contents is not None:
             revision, vectors, facts = contents
-            self._check_enrolled_spectra(spectra := facts["spectrum"].tolist())
-            if not (names := facts["subject"].tolist()):
+            names, spectra = facts["subject"], facts["spectrum"]
+            self.check_spectra(spectra, are_enrolled=True)
+            if not len(names):
                 raise CrossfaceError(f"Nobody is enrolled in {self.store.file}.")
-            for spectrum in set(spectra):
-                facts["model"][facts["spectrum"] == spectrum] = self.model.get_fingerprint(spectrum)
+            self.model.assign_fingerprints(facts)
             counts = Counter(zip(spectra, names, strict=True))
             threshold = partial(
                 compute_threshold,
                 self.model.impostor_distributions,
                 composition=Counter((spectrum, image_count) for (spectrum, _), image_count in counts.items()),
-                pooled_spectra=set(facts["spectrum"][facts["frame_count"] > 1]),
+                pooled_spectra=set(spectra[facts["frame_count"] > 1]),
             )
             index = Index(vectors, pd.Index(names).factorize(sort=True)[0])
             descriptions = describe_templates(self.model, Templates(vectors, facts))
@@ -340,6 +315,9 @@ class Gallery:
         return self._state
 
 
-def encode_geometry(geometry: Floats) -> bytes:
-    """Encode one image's box and landmarks as rounded little-endian int32; empty if `geometry` is all NaN."""
-    return b"" if np.isnan(geometry).all() else np.nan_to_num(geometry).round().astype("<i4").tobytes()
+def build_entries(
+    subjects: Iterable[object], spectra: Iterable[str], digests: Iterable[bytes], geometry: Iterable[Floats]
+) -> list[Entry]:
+    """Return each image's key. Its (14,) `geometry` is encoded as rounded little-endian int32, or is empty if NaN."""
+    faces = (b"" if np.isnan(row).all() else np.nan_to_num(row).round().astype("<i4").tobytes() for row in geometry)
+    return list(map(Entry, map(normalize_subject, subjects), map(str, spectra), digests, faces, strict=True))

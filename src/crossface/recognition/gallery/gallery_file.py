@@ -1,7 +1,6 @@
 """Gallery storage: one SQLite file with the model and one template per image. Each change is one transaction."""
 
 import sqlite3
-import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -16,12 +15,10 @@ from crossface.data.tables.text import compute_subject_key, normalize_text
 from crossface.errors import CrossfaceError, check_format_version, format_examples
 from crossface.recognition.template_file import infer_format_1_frame_counts
 from crossface.recognition.templates import Facts, Vectors, build_facts, get_facts
-from crossface.runtime.files import get_file_signature
 
 APPLICATION_ID = int.from_bytes(b"xfac")
 FORMAT_VERSION = 2
 LOCK_TIMEOUT = 120  # seconds to wait for another writer's lock
-REVISION_LIFETIME = 1  # seconds for which an unchanged `stat`, which a network file system may cache, is trusted
 CHUNK_SIZE = 2**26  # bytes per row of weights; SQLite limits a value to 1 GB
 TEMPLATE_DTYPE = np.dtype("<f4")
 FORMAT_1_SCHEMA = (
@@ -88,7 +85,6 @@ class GalleryFile:
 
     def __init__(self, file: str | Path) -> None:
         self.file = Path(file).expanduser().absolute()
-        self._last_read: tuple[object, float] = None, 0  # the revision with the file's signature, and when
 
     def exists(self) -> bool:
         """Return whether the file is a gallery. The empty database left by a killed first enrollment is not."""
@@ -108,11 +104,8 @@ class GalleryFile:
                 self.file.chmod(0o600)
                 for statement in (*FORMAT_1_SCHEMA, *FORMAT_2_MIGRATION):
                     database.execute(statement)
-                database.execute("INSERT INTO facts VALUES (?, ?)", (header, uuid4().hex))
-                chunks = (
-                    memoryview(weights)[start : start + CHUNK_SIZE] for start in range(0, len(weights), CHUNK_SIZE)
-                )
-                database.executemany("INSERT INTO weights VALUES (?, ?)", enumerate(chunks))
+                database.execute("INSERT INTO facts VALUES ('', ?)", [uuid4().hex])
+                _write_model(database, header, weights)
 
     def read_model(self) -> tuple[str, bytes]:
         """Return the stored model's JSON header and its tensors in safetensors format."""
@@ -120,10 +113,11 @@ class GalleryFile:
             chunks = database.execute("SELECT bytes FROM weights ORDER BY part")
             return database.execute("SELECT header FROM facts").fetchone()[0], b"".join(chunk for (chunk,) in chunks)
 
-    def set_header(self, header: str) -> None:
-        """Replace the stored model's JSON header with `header`."""
+    def replace_model(self, header: str, weights: bytes) -> None:
+        """Store another model, unless the stored one has the same `header`, which includes the weights' checksum."""
         with self._open_transaction(write=True) as database:
-            database.execute("UPDATE facts SET header = ?", (header,))
+            if database.execute("SELECT header FROM facts").fetchone()[0] != header:
+                _write_model(database, header, weights)
 
     def find_owners(self, entries: Iterable[Entry]) -> list[str | None]:
         """Return the subject that each of `entries` is already enrolled as, or None."""
@@ -194,27 +188,14 @@ class GalleryFile:
 
     def read_contents(self, template_size: int, known_revision: str | None = None) -> Contents | None:
         """Read all templates, each of `template_size` values. Return None if the file is still at `known_revision`."""
-        signature, now = get_file_signature(str(self.file)), time.time()
-        if self._last_read[0] == (known_revision, signature) and 0 <= now - self._last_read[1] < REVISION_LIFETIME:
-            return None  # opening the database takes as long as a search of 10,000 templates
         with self._open_transaction() as database:
             revision = database.execute("SELECT revision FROM facts").fetchone()[0]
-            if signature and _is_timestamp_settled(signature[2], now):
-                self._last_read = (revision, signature), now
             if revision == known_revision:
                 return None
-            rows = database.execute("SELECT id, subject, spectrum FROM images ORDER BY id").fetchall()
-            templates = np.empty((len(rows), template_size), TEMPLATE_DTYPE)
-            buffer, row_bytes, count = templates.ravel().view(np.uint8).data, template_size * TEMPLATE_DTYPE.itemsize, 0
             try:
-                for count, (template,) in enumerate(database.execute("SELECT template FROM templates ORDER BY id"), 1):
-                    buffer[(count - 1) * row_bytes : count * row_bytes] = template
-                if count != len(rows):
-                    raise ValueError("images without a template")
-                facts = _read_facts(database, rows, templates)
+                return Contents(revision, *_read_templates(database, template_size))
             except (ValueError, TypeError) as error:
                 raise self._build_corruption_error(error) from error
-        return Contents(revision, templates, facts)
 
     @contextmanager
     def _open_transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -260,8 +241,18 @@ def _has_origins(database: sqlite3.Connection) -> bool:
     return bool(database.execute("PRAGMA user_version").fetchone()[0] >= 2)
 
 
-def _read_facts(database: sqlite3.Connection, rows: list[tuple[int, str, str]], vectors: Vectors) -> Facts:
-    """Return the facts of the images `rows`, each an ascending id, a subject and a spectrum, and their `vectors`."""
+def _write_model(database: sqlite3.Connection, header: str, weights: bytes) -> None:
+    database.execute("UPDATE facts SET header = ?", [header])
+    database.execute("DELETE FROM weights")
+    chunks = (memoryview(weights)[start : start + CHUNK_SIZE] for start in range(0, len(weights), CHUNK_SIZE))
+    database.executemany("INSERT INTO weights VALUES (?, ?)", enumerate(chunks))
+
+
+def _read_templates(database: sqlite3.Connection, template_size: int) -> tuple[Vectors, Facts]:
+    rows = database.execute("SELECT id, subject, spectrum FROM images ORDER BY id").fetchall()
+    vectors = np.empty((len(rows), template_size), TEMPLATE_DTYPE)
+    for vector, (blob,) in zip(vectors, database.execute("SELECT template FROM templates ORDER BY id"), strict=True):
+        vector[:] = np.frombuffer(blob, TEMPLATE_DTYPE).reshape(template_size)
     facts = build_facts(len(rows), frame_count=infer_format_1_frame_counts(vectors))
     facts["subject"], facts["spectrum"] = [row[1] for row in rows], [row[2] for row in rows]
     if _has_origins(database) and (origins := database.execute("SELECT * FROM origins").fetchall()):
@@ -269,12 +260,7 @@ def _read_facts(database: sqlite3.Connection, rows: list[tuple[int, str, str]], 
         indices = np.searchsorted([row[0] for row in rows], ids)
         facts["frame_count"][indices] = frame_counts
         facts["camera_features"][indices] = np.frombuffer(b"".join(features), TEMPLATE_DTYPE).reshape(len(ids), -1)
-    return facts
-
-
-def _is_timestamp_settled(mtime_ns: int, now: float) -> bool:
-    """Return whether a write after `now` must change `mtime_ns`. Whole seconds suggest FAT's resolution of 2."""
-    return now - mtime_ns / 1e9 > (0.05 if mtime_ns % 10**9 else 2.05)
+    return vectors, facts
 
 
 def _find_owner(database: sqlite3.Connection, entry: Entry) -> str | None:
