@@ -1,11 +1,15 @@
 """Convert the flags that the image commands share to the pipelines' arguments."""
 
+import logging
 from argparse import Namespace
 from dataclasses import fields
 
 from crossface.cli.messages import replace_config_keys
 from crossface.data.image_selection import ImageSelection
-from crossface.pipelines.inference.face_reader import ReaderOptions, log_image_error
+from crossface.pipelines.inference.face_reader import FaceReader
+from crossface.recognition.model import Model
+
+log = logging.getLogger(__name__)
 
 
 def build_selection(options: Namespace) -> ImageSelection:
@@ -14,10 +18,10 @@ def build_selection(options: Namespace) -> ImageSelection:
     return ImageSelection(**{name: value for name, value in vars(options).items() if name in names})
 
 
-def build_reader_options(options: Namespace) -> ReaderOptions:
-    """Build reader options from the flags in `options`. Image errors are logged in terms of flags."""
+def build_reader(model: Model, options: Namespace) -> FaceReader:
+    """Build a reader for `model` from the flags in `options`. Image errors are logged in terms of flags."""
 
     def log_error(path: str, message: str) -> None:
-        log_image_error(path, replace_config_keys(message))
+        log.error("%s: %s", path, replace_config_keys(message))
 
-    return ReaderOptions(options.detector, options.palette, options.black_hot, log_error)
+    return FaceReader(model, options.detector, options.palette, options.black_hot, log_error)

@@ -5,11 +5,10 @@ import logging
 from argparse import Namespace
 from typing import Any
 
-from crossface.cli.image_flags import build_reader_options, build_selection
+from crossface.cli.image_flags import build_reader, build_selection
 from crossface.cli.messages import replace_config_keys
 from crossface.errors import format_examples
 from crossface.pipelines.inference.enroll import enroll_images
-from crossface.pipelines.inference.face_reader import check_failure_count
 from crossface.pipelines.inference.identify import ProbeResult, identify_images
 from crossface.pipelines.inference.verify import verify_pair
 from crossface.recognition.gallery import Gallery
@@ -25,10 +24,11 @@ ACCEPTED_LABELS = {True: "yes", False: "no", None: "-"}
 
 def run_enroll(options: Namespace) -> None:
     """Add `options.paths` to `options.gallery`, and print a summary."""
-    result = enroll_images(_open_gallery(options), build_selection(options), build_reader_options(options))
+    gallery = _open_gallery(options)
+    result = enroll_images(gallery, build_selection(options), reader := build_reader(gallery.model, options))
     added_count, duplicate_count = len(result.added_subjects), result.duplicate_count
     if options.json:
-        counts = {"added": added_count, "already_enrolled": duplicate_count, "failed": result.failure_count}
+        counts = {"added": added_count, "already_enrolled": duplicate_count, "failed": len(reader.failed_files)}
         print(json.dumps(counts | {"people": result.subject_count}))
     else:
         summary = f"Enrolled {format_count(added_count, 'image')}"
@@ -36,16 +36,14 @@ def run_enroll(options: Namespace) -> None:
             summary += f" of {format_count(len(subjects), 'person', 'people')}: {format_examples(subjects)}"
         print(f"{summary}. {duplicate_count:,} already there." if duplicate_count else f"{summary}.")
         print(f"{options.gallery} holds {format_count(result.subject_count, 'person', 'people')}.")
-    check_failure_count(result.failure_count)
+    reader.check_failures()
 
 
 def run_identify(options: Namespace) -> None:
     """Print the candidates for each face in `options.paths` as soon as its chunk has been searched."""
-    far = _select_far(options)
-    gallery, selection, reader_options = _open_gallery(options), build_selection(options), build_reader_options(options)
-    failure_count, bases = 0, dict[str, None]()
-    for result in identify_images(gallery, selection, reader_options, options.top, far, options.threshold):
-        failure_count += result.error is not None
+    gallery, far, bases = _open_gallery(options), _select_far(options), dict[str, None]()
+    reader = build_reader(gallery.model, options)
+    for result in identify_images(gallery, build_selection(options), reader, options.top, far, options.threshold):
         bases[result.threshold.basis] = None
         if options.json:
             print(json.dumps(_serialize_probe(result) | _serialize_threshold(result.threshold, far)), flush=True)
@@ -53,14 +51,14 @@ def run_identify(options: Namespace) -> None:
             _print_candidates(result)
     for basis in bases:
         log.info(basis)
-    check_failure_count(failure_count)
+    reader.check_failures()
 
 
 def run_verify(options: Namespace) -> None:
     """Print the score and the decision for `options.visible` and `options.thermal`."""
-    model, reader_options = load_model(options.weights, options.device), build_reader_options(options)
-    files, far = (options.visible, options.thermal), _select_far(options)
-    result = verify_pair(model, *files, reader_options, options.spectrum, options.cropped, far, options.threshold)
+    reader, far = build_reader(load_model(options.weights, options.device), options), _select_far(options)
+    files = options.visible, options.thermal
+    result = verify_pair(reader, *files, options.spectrum, options.cropped, far, options.threshold)
     score, threshold = result.scores.item(), Threshold.from_score(result.thresholds.item(), result.bases.item())
     accepted = threshold.accepts(score)
     if options.json:

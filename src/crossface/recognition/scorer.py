@@ -54,10 +54,8 @@ class Scorer:
     def calibrate_decisions(self, rows: Rows) -> None:
         """Fit the decisions of the only model to the dataset's labeled `rows`, which must be ascending."""
         (model,), table, vectors = self.models, self.dataset.table.iloc[rows], self.compute_templates(rows)
-        crops, batches = (
-            self.get_crops(model, rows),
-            np.array_split(np.arange(len(rows)), len(rows) // model.batch_size + 1),
-        )
+        crops = self.get_crops(model, rows)
+        batches = np.array_split(np.arange(len(rows)), len(rows) // model.batch_size + 1)
         facts = [model.compute_facts(crops[rows[batch]], table["spectrum"].iloc[batch]) for batch in batches]
         sample = np.sort(np.random.default_rng(0).permutation(len(rows))[:MAX_CROP_COUNT])
         sampled_crops = dict(zip(sample.tolist(), crops[rows[sample]], strict=True))

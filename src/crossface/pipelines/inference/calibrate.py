@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,11 +17,11 @@ from crossface.data.image_selection import ImageSelection, build_image_table
 from crossface.data.spectra import VISIBLE
 from crossface.errors import CrossfaceError, format_examples
 from crossface.evaluation.protocols import split_batches
-from crossface.pipelines.inference.face_reader import DEFAULT_READER_OPTIONS, FaceReader, ReaderOptions
+from crossface.pipelines.inference.face_reader import FaceReader
 from crossface.pipelines.overlap import get_training_table_hash
 from crossface.recognition.decisions.calibration import MAX_CROP_COUNT, calibrate_decisions, select_calibration_rows
 from crossface.recognition.model import Model
-from crossface.recognition.model_file import FILE_NAME, load_model, save_model
+from crossface.recognition.model_file import FILE_NAME, save_model
 from crossface.recognition.templates import Templates
 from crossface.recognition.thresholds import Threshold
 from crossface.recognition.training_data import TrainingRecord, find_training_rows, hash_crop_batch, record_mean_data
@@ -41,35 +41,27 @@ class CalibrationResult:
         model_file: The new model file.
         recentered_spectra: The spectra whose means were refitted.
         thresholds: By probe spectrum, the threshold against one visible image at the default false-accept rate.
-        failure_count: The number of unusable images.
     """
 
     model_file: Path
     recentered_spectra: list[str]
     thresholds: dict[str, Threshold]
-    failure_count: int
 
 
 def calibrate_model(
-    weights: Path,
-    selection: ImageSelection,
-    output_path: Path,
-    reader_options: ReaderOptions = DEFAULT_READER_OPTIONS,
-    keep_statistics: bool = False,
-    device: str = "auto",
+    reader: FaceReader, weights: Path, selection: ImageSelection, output_path: Path, keep_statistics: bool = False
 ) -> CalibrationResult:
     """Write a calibrated copy of a model. The original's thresholds are not copied.
 
     The copy records the images and subjects of its means, so that it is never evaluated on them.
 
     Args:
-        weights: A run directory or a model file.
+        reader: Has the model, which is modified, and the camera that the new model stores.
+        weights: The run directory or the file of that model.
         selection: The new camera's images. Paths provide labels only if `selection.name_by` or `selection.subject`
             is set. Test rows are skipped unless `selection.split` is "test".
         output_path: A `.safetensors` file, or the directory in which to create one.
-        reader_options: How the images are decoded. The new model stores the resulting camera.
         keep_statistics: Fit only the thresholds, so that the model's galleries stay valid.
-        device: "auto", "cpu", "cuda" or "cuda:N".
 
     Returns:
         The new model's file, and a summary of what was fitted.
@@ -82,9 +74,8 @@ def calibrate_model(
     if model_file.exists():
         raise CrossfaceError(f"{model_file} exists, and galleries or results may depend on it. Give --out a new path.")
     table, all_files = _build_calibration_table(selection)
-    model = load_model(weights, device)
+    model, reader = reader.model, replace(reader, pool_frames=False)
     labeled_rows = select_calibration_rows(_select_held_out_rows(table, model, weights))
-    reader = FaceReader(model, reader_options, pool_frames=False)
     mean_rows = table.iloc[:0] if keep_statistics else _select_mean_rows(table)
     means, records = ({}, []) if keep_statistics else _fit_means(reader, mean_rows, all_files)
     if means:
@@ -101,7 +92,7 @@ def calibrate_model(
     save_model(model, model_file)
     probe_spectra = sorted(set(table["spectrum"]) - {VISIBLE}) or [VISIBLE]
     thresholds = {spectrum: model.threshold(probe=spectrum) for spectrum in probe_spectra}
-    return CalibrationResult(model_file, list(means), thresholds, reader.failure_count)
+    return CalibrationResult(model_file, list(means), thresholds)
 
 
 def _build_calibration_table(selection: ImageSelection) -> tuple[pd.DataFrame, pd.Series]:

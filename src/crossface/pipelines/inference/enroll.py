@@ -12,7 +12,7 @@ from crossface.data.samples import GEOMETRY
 from crossface.data.subject_naming import is_generic_stem
 from crossface.data.tables.text import compute_subject_key, normalize_subjects
 from crossface.errors import CrossfaceError, format_examples
-from crossface.pipelines.inference.face_reader import DEFAULT_READER_OPTIONS, FaceReader, ReaderOptions
+from crossface.pipelines.inference.face_reader import FaceReader
 from crossface.recognition.gallery.gallery import Gallery, build_entries
 from crossface.recognition.gallery.gallery_file import check_spellings, normalize_subject
 
@@ -24,19 +24,15 @@ class EnrollmentResult:
     Attributes:
         added_subjects: The subject of each added image.
         duplicate_count: The number of images that were already enrolled.
-        failure_count: The number of unusable images.
         subject_count: The number of subjects in the gallery afterwards.
     """
 
     added_subjects: list[str]
     duplicate_count: int
-    failure_count: int
     subject_count: int
 
 
-def enroll_images(
-    gallery: Gallery, selection: ImageSelection, reader_options: ReaderOptions = DEFAULT_READER_OPTIONS
-) -> EnrollmentResult:
+def enroll_images(gallery: Gallery, selection: ImageSelection, reader: FaceReader) -> EnrollmentResult:
     """Enroll the selected images that `gallery` does not contain yet.
 
     Each chunk is committed separately, so repeating an interrupted call embeds only the remaining images.
@@ -44,7 +40,7 @@ def enroll_images(
     Args:
         gallery: The gallery. Its file is created with the first usable image.
         selection: The images and the source of their subjects. Manifest rows without a subject are skipped.
-        reader_options: How the images are decoded, and where unusable ones are reported.
+        reader: Reads the images with the gallery's model.
 
     Returns:
         The added images' subjects, and the counts.
@@ -55,7 +51,7 @@ def enroll_images(
     """
     table = _select_labeled_rows(build_image_table(selection))
     gallery.check_spectra(table["spectrum"])
-    reader, store = FaceReader(gallery.model, reader_options), gallery.store
+    store = gallery.store
     enrolled = store.people() if store.exists() else {}
     spellings = {compute_subject_key(subject): subject for subject in enrolled}
     table["subject"] = [spellings.get(compute_subject_key(subject), subject) for subject in table["subject"]]
@@ -83,7 +79,7 @@ def enroll_images(
         "Skipped images that are enrolled under another subject", (f"{path} (as {name})" for path, name in conflicts)
     )
     subject_count = len(store.people()) if store.exists() else 0
-    return EnrollmentResult(added_subjects, int(stored_subjects.notna().sum()), reader.failure_count, subject_count)
+    return EnrollmentResult(added_subjects, int(stored_subjects.notna().sum()), subject_count)
 
 
 def _select_labeled_rows(table: pd.DataFrame) -> pd.DataFrame:

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import batched, groupby
 from pathlib import Path
 from typing import cast
@@ -35,37 +36,6 @@ log = logging.getLogger(__name__)
 CHUNK_SIZE = 256  # images; enrollment commits after each chunk
 
 
-def log_image_error(path: str, message: str) -> None:
-    """Log `message` as the reason why the image at `path` is unusable."""
-    log.error("%s: %s", path, message)
-
-
-def check_failure_count(failure_count: int) -> None:
-    """Raise `CrossfaceError` if `failure_count`, the number of unusable images, is not 0."""
-    if failure_count:
-        raise CrossfaceError(f"{format_count(failure_count, 'image')} could not be used, as listed above.")
-
-
-@dataclass(frozen=True)
-class ReaderOptions:
-    """Options of a `FaceReader`.
-
-    Attributes:
-        detector: YuNet's ONNX file. With None, it is downloaded when first needed.
-        palette: The false-color palette. With None, that of the model's camera.
-        black_hot: Whether darker pixels are hotter. With None, as for the model's camera.
-        on_error: Called once per unusable image, with its path and the error message.
-    """
-
-    detector: Path | None = None
-    palette: str | None = None
-    black_hot: bool | None = None
-    on_error: Callable[[str, str], None] = log_image_error
-
-
-DEFAULT_READER_OPTIONS = ReaderOptions()
-
-
 @dataclass(frozen=True)
 class Chunk:
     """The faces of up to `CHUNK_SIZE` images, or of one video. Both tables keep the index of the image table.
@@ -84,36 +54,44 @@ class Chunk:
     templates: Templates | None = None
 
 
+@dataclass
 class FaceReader:
     """Reads the faces of a `build_image_table` table. An unusable image is reported and skipped.
 
-    Args:
+    Attributes:
         model: Provides the crop config, the default camera and the embedding.
-        options: The detector, camera overrides and error callback.
+        detector: YuNet's ONNX file. With None, it is downloaded when first needed.
+        palette: The false-color palette. With None, that of the model's camera.
+        black_hot: Whether darker pixels are hotter. With None, as for the model's camera.
+        on_error: Called once per unusable image, with its path and the error message.
         allow_multiple_faces: Return every detected face or track. Otherwise only the dominant one, and an image or a
             video without one is unusable.
         pool_frames: Return a clip as one face. Otherwise each of its frames is one, and a video without a subject gives
             the clips of all its subjects.
+        failed_files: The unusable files so far. A copy from `dataclasses.replace` shares the set.
 
     Raises:
-        CrossfaceError: `options.palette` is invalid.
+        CrossfaceError: `palette` is invalid.
     """
 
-    def __init__(
-        self, model: Model, options: ReaderOptions, allow_multiple_faces: bool = False, pool_frames: bool = True
-    ) -> None:
-        configure_allocator()
-        self.model = model
-        self._detector, self._on_error = options.detector, options.on_error
-        self._allow_multiple_faces, self._pool_frames = allow_multiple_faces, pool_frames
-        self._failed_files: set[str] = set()
-        with wrap_validation_errors():
-            self.camera = model.camera.apply_overrides(options.palette, options.black_hot)
+    model: Model
+    detector: Path | None = None
+    palette: str | None = None
+    black_hot: bool | None = None
+    on_error: Callable[[str, str], None] = field(default=partial(log.error, "%s: %s"))
+    allow_multiple_faces: bool = False
+    pool_frames: bool = True
+    failed_files: set[str] = field(default_factory=set)
 
-    @property
-    def failure_count(self) -> int:
-        """The number of distinct unusable files so far."""
-        return len(self._failed_files)
+    def __post_init__(self) -> None:
+        configure_allocator()
+        with wrap_validation_errors():
+            self.camera = self.model.camera.apply_overrides(self.palette, self.black_hot)
+
+    def check_failures(self) -> None:
+        """Raise `CrossfaceError` if an image was unusable."""
+        if self.failed_files:
+            raise CrossfaceError(f"{format_count(len(self.failed_files), 'image')} could not be used, as listed above.")
 
     def iter_chunks(self, table: pd.DataFrame, description: str) -> Iterator[Chunk]:
         """Yield the chunks of `table` in row order, under a progress bar labeled `description`.
@@ -123,7 +101,7 @@ class FaceReader:
         """
         if table["detect"].any():
             try:
-                self._detector = get_detector_weights(self._detector)
+                self.detector = get_detector_weights(self.detector)
             except CrossfaceError as error:
                 raise CrossfaceError(f"{error} If the images are face crops, add --cropped.") from error
         are_videos = list(map(is_video, table["file"]))
@@ -159,10 +137,10 @@ class FaceReader:
     def _read_video(self, rows: pd.DataFrame) -> Chunk:
         """Read the video of the only one of `rows` to its end, since a truncated one gives no face."""
         try:
-            clips = [clip.pool_frames() if self._pool_frames else clip for clip in self._iter_clips(rows.iloc[0])]
+            clips = [clip.pool_frames() if self.pool_frames else clip for clip in self._iter_clips(rows.iloc[0])]
         except ImageError as error:
             return self._build_chunk(rows, [str(error)])
-        if self._pool_frames:
+        if self.pool_frames:
             clips.sort(key=lambda clip: (clip.span.start_time, clip.box[0]))
         indices = [index for index, clip in enumerate(clips) for _ in clip.templates]
         faces = rows.iloc[[0] * len(indices)].assign(clip_index=indices, span=[clips[index].span for index in indices])
@@ -171,12 +149,12 @@ class FaceReader:
         return Chunk(faces, np.concatenate([clip.crops for clip in clips]), rows.iloc[:0].assign(error=""), templates)
 
     def _iter_clips(self, row: pd.Series) -> Iterator[Clip]:
-        detector, geometry = self._detector if row["detect"] else None, row[GEOMETRY].to_numpy(float)
+        detector, geometry = self.detector if row["detect"] else None, row[GEOMETRY].to_numpy(float)
         clips = self.model.iter_clips(Path(row["file"]), row["spectrum"], self.camera, detector, geometry)
-        if self._allow_multiple_faces:
+        if self.allow_multiple_faces:
             return clips
         subjects = group_clips(clips, row["spectrum"], self.model.impostor_distributions)
-        needs_one_subject = self._pool_frames or row["subject"]
+        needs_one_subject = self.pool_frames or row["subject"]
         return iter([subjects.select_dominant_clip(row["path"])] if needs_one_subject else subjects.clips)
 
     def _read_faces(self, file: str, path: str, spectrum: str, geometry: Floats, detect: bool) -> list[Face] | str:
@@ -188,10 +166,10 @@ class FaceReader:
                 self.model.crop,
                 self.camera,
                 geometry,
-                self._detector if detect else None,
+                self.detector if detect else None,
                 label=path,
                 crop_option="--cropped",
-                allow_multiple_faces=self._allow_multiple_faces,
+                allow_multiple_faces=self.allow_multiple_faces,
             )
         except ImageError as error:
             return str(error)
@@ -200,9 +178,9 @@ class FaceReader:
         errors = {index: result for index, result in enumerate(results) if isinstance(result, str)}
         failures = rows.iloc[list(errors)].assign(error=list(errors.values()))
         for file, path, message in failures[["file", "path", "error"]].to_numpy():
-            if file not in self._failed_files:  # calibration reads a labeled image twice
-                self._failed_files.add(file)
-                self._on_error(path, message)
+            if file not in self.failed_files:  # calibration reads a labeled image twice
+                self.failed_files.add(file)
+                self.on_error(path, message)
         found = [
             (index, face) for index, result in enumerate(results) if not isinstance(result, str) for face in result
         ]

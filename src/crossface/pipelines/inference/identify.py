@@ -1,14 +1,14 @@
 """Search a gallery for the faces in image files."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from operator import itemgetter
 
 from crossface.data.image_selection import ImageSelection, build_image_table
 from crossface.data.samples import BOX
 from crossface.errors import CrossfaceError
-from crossface.pipelines.inference.face_reader import DEFAULT_READER_OPTIONS, Chunk, FaceReader, ReaderOptions
+from crossface.pipelines.inference.face_reader import Chunk, FaceReader
 from crossface.recognition.clips import TimeSpan
 from crossface.recognition.gallery import Candidate, Gallery
 from crossface.recognition.thresholds import Threshold, build_fixed_threshold, select_far
@@ -43,7 +43,7 @@ class ProbeResult:
 def identify_images(
     gallery: Gallery,
     selection: ImageSelection,
-    reader_options: ReaderOptions = DEFAULT_READER_OPTIONS,
+    reader: FaceReader,
     top: int = 10,
     far: float | None = None,
     threshold: float | None = None,
@@ -53,7 +53,7 @@ def identify_images(
     Args:
         gallery: The gallery to search.
         selection: The probe images. `selection.spectrum` is required.
-        reader_options: How the images are decoded, and where unusable ones are reported.
+        reader: Reads the images with the gallery's model.
         top: The maximum number of candidates per face.
         far: See `Gallery.identify`.
         threshold: Likewise.
@@ -68,7 +68,7 @@ def identify_images(
         raise CrossfaceError(f"Identification needs the probes' spectrum (got {spectrum!r}).")
     table, base = build_image_table(selection), gallery.threshold(spectrum, select_far(far, threshold))
     base = base if threshold is None else build_fixed_threshold(threshold)
-    reader = FaceReader(gallery.model, reader_options, allow_multiple_faces=True)
+    reader = replace(reader, allow_multiple_faces=True)
 
     def search_chunk(chunk: Chunk) -> list[ProbeResult]:
         searches = gallery.search_with_thresholds(reader.embed_chunk(chunk), spectrum, top, far, threshold)

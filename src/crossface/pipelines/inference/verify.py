@@ -8,21 +8,14 @@ from crossface.data.decoding.grids import is_table
 from crossface.data.image_selection import ImageSelection, build_image_table
 from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
 from crossface.errors import CrossfaceError
-from crossface.pipelines.inference.face_reader import (
-    DEFAULT_READER_OPTIONS,
-    FaceReader,
-    ReaderOptions,
-    check_failure_count,
-)
+from crossface.pipelines.inference.face_reader import FaceReader
 from crossface.recognition.decisions.policy import Verification
-from crossface.recognition.model import Model
 
 
 def verify_pair(
-    model: Model,
+    reader: FaceReader,
     visible_file: Path,
     probe_file: Path,
-    reader_options: ReaderOptions = DEFAULT_READER_OPTIONS,
     spectrum: str = THERMAL,
     cropped: bool = False,
     far: float | None = None,
@@ -31,10 +24,9 @@ def verify_pair(
     """Score a pair of images or videos, each of which shows one face or a dominant one.
 
     Args:
-        model: Embeds the images and provides the threshold.
+        reader: Reads the images. Its model scores and decides them.
         visible_file: The visible image.
         probe_file: The image to compare with it.
-        reader_options: How the images are decoded, and where unusable ones are reported.
         spectrum: The spectrum of `probe_file`.
         cropped: The images are face crops, so no face is detected.
         far: See `Matcher.verify`.
@@ -51,7 +43,6 @@ def verify_pair(
         if file.is_dir() or (file.is_file() and is_table(file)):
             raise CrossfaceError(f"Verification compares two image files, but {file} is a directory or a manifest.")
         tables.append(build_image_table(ImageSelection([file], parse_spectrum(file_spectrum), cropped=cropped)))
-    reader = FaceReader(model, reader_options)
     templates = reader.embed_table(pd.concat(tables, ignore_index=True))
-    check_failure_count(reader.failure_count)
-    return model.verify(templates[1], templates[0], far, threshold)
+    reader.check_failures()
+    return reader.model.verify(templates[1], templates[0], far, threshold)
