@@ -16,7 +16,7 @@ from crossface.data.image_selection import ImageSelection, build_image_table
 from crossface.data.image_sources import iter_crop_batches
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Dataset
 from crossface.data.thermal.intensity import DEFAULT_CAMERA
-from crossface.pipelines.inference.face_reader import FaceReader, ReaderOptions
+from crossface.pipelines.inference.face_reader import FaceReader
 
 CONFIG = CropConfig(size=64, margin=0.12, grey=True)
 SPECTRA = pytest.mark.parametrize("spectrum", ["visible", "thermal"])
@@ -41,7 +41,7 @@ def crop_in_python(directory, images, spectrum, geometry):
 
 def read_chunk(directory, images, spectrum, geometry):
     write_manifest(directory, images, spectrum, geometry)
-    reader = FaceReader(SimpleNamespace(crop=CONFIG, camera=DEFAULT_CAMERA), ReaderOptions())
+    reader = FaceReader(SimpleNamespace(crop=CONFIG, camera=DEFAULT_CAMERA))
     (chunk,) = reader.iter_chunks(build_image_table(ImageSelection([directory], cropped=True)), "")
     return chunk
 

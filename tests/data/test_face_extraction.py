@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 
 import crossface
 from crossface.data.image_selection import ImageSelection, build_image_table
-from crossface.pipelines.inference.face_reader import FaceReader, ReaderOptions
+from crossface.pipelines.inference.face_reader import FaceReader
 
 SPECTRA = pytest.mark.parametrize("spectrum", ["visible", "thermal"])
 
@@ -29,7 +29,7 @@ def downloads(yunet, monkeypatch):
 
 def crop_in_command(model, file, spectrum):
     table = build_image_table(ImageSelection([file], spectrum))
-    (chunk,) = FaceReader(model, ReaderOptions()).iter_chunks(table, "")
+    (chunk,) = FaceReader(model).iter_chunks(table, "")
     return chunk.crops[0]
 
 

@@ -25,7 +25,7 @@ from crossface.data.loading import load_dataset
 from crossface.data.samples import BOX, BOX_TURN, LANDMARKS
 from crossface.data.synthetic.faces import SyntheticSubject
 from crossface.data.synthetic.heads import Hairstyle, render_head
-from crossface.pipelines.inference.face_reader import FaceReader, ReaderOptions
+from crossface.pipelines.inference.face_reader import FaceReader
 from crossface.reporting.dataset_summary import write_samples
 
 STORED_RUN = Path(__file__).parents[1] / "stored" / "format_5"
@@ -133,7 +133,7 @@ def test_datasets_commands_and_videos_crop_the_same_box(
     video = write_video(tmp_path / "turned.mkv", [convert_frame(image, spectrum, dataset.camera)] * 2)
     columns = {"file": [str(file), str(video)], "path": "", "spectrum": spectrum, "subject": "", "detect": True}
     table = pd.DataFrame(columns).assign(**dict.fromkeys(LANDMARKS + BOX, np.nan))
-    still, clip = FaceReader(model, ReaderOptions(yunet), pool_frames=False).iter_chunks(table, "Reading")
+    still, clip = FaceReader(model, yunet, pool_frames=False).iter_chunks(table, "Reading")
     assert np.array_equal(still.crops[0], expected) and np.array_equal(still.faces[BOX], [box])
 
     pd.DataFrame({"path": [video.name], "spectrum": spectrum}).to_csv(tmp_path / "manifest.csv", index=False)
