@@ -49,7 +49,7 @@ def time_gallery(run_directory: Path, size: int, directory: Path) -> list[dict[s
     scorer, rows = Scorer(dataset, [model]), dataset.get_split_rows("test")
     vectors, visible = scorer.compute_templates(rows), (dataset.table["spectrum"] == "visible").to_numpy()
     crops, visible_templates = scorer.get_crops(model, rows)[rows], vectors[visible]
-    probes = model.build_templates(vectors[~visible], crops[~visible], "thermal")[:500]
+    probes = crossface.Templates(vectors[~visible], model.compute_facts(crops[~visible], "thermal"))[:500]
     coefficients = (
         rng.standard_normal((size - len(visible_templates), len(visible_templates)), dtype=np.float32)
         / len(visible_templates) ** 0.5
@@ -57,7 +57,7 @@ def time_gallery(run_directory: Path, size: int, directory: Path) -> list[dict[s
     gallery_templates = np.r_[
         visible_templates, visible_templates.mean(0) + coefficients @ (visible_templates - visible_templates.mean(0))
     ]
-    facts = model.build_templates(visible_templates, crops[visible], "visible").facts
+    facts = model.compute_facts(crops[visible], "visible")
     enrolled = crossface.Templates(gallery_templates, np.resize(facts, size))
     gallery = crossface.open_gallery(file := directory / f"{size}.db", model)
     names = [f"{index:07}" for index in range(size)]

@@ -68,13 +68,7 @@ def crop_rows(model: Model, table: pd.DataFrame, disguise: str | None = None) ->
 
 
 def embed_rows(model: Model, table: pd.DataFrame, crops: np.ndarray) -> Images:
-    """`table` must be sorted by spectrum."""
-    parts = [
-        model.build_templates(model.embed_crops(batch, spectrum), batch, spectrum)
-        for spectrum, rows in table.groupby("spectrum")
-        for batch in np.array_split(crops[rows.index], len(rows) // 32 + 1)
-    ]
-    return Images(table, np.concatenate(parts))
+    return Images(table, model.compute_templates(crops, table["spectrum"]))
 
 
 def pool_subjects(images: Images) -> Images:

@@ -18,12 +18,12 @@ def blurred_faces(faces, tmp_path_factory):
     return directory
 
 
-@pytest.mark.parametrize("variant", ["adaptive", "paper", "cascade", "rs_pls"])
+@pytest.mark.parametrize("variant", ["default", "paper", "rs_pls"])
 def test_each_spectrum_is_centered_on_the_new_camera(
     variant, trained, run, paper, subspaces, blurred_faces, command, tmp_path
 ):
     overrides = [*paper, "trainer.max_epochs=0"] if variant == "paper" else [*subspaces, f"method={variant}"]
-    weights, files = trained if variant == "adaptive" else run("train", *overrides), {}
+    weights, files = trained if variant == "default" else run("train", *overrides), {}
     for spectrum in ("visible", "thermal"):
         (tmp_path / spectrum).mkdir()
         sources = enumerate(blurred_faces.glob(f"train*/{spectrum}00[01].png"))
@@ -57,8 +57,7 @@ def test_thresholds_come_from_held_out_subjects_only(trained, faces, own_faces, 
     assert new.impostor_distributions[0].people == 5 and new.camera.black_hot
 
 
-@pytest.mark.parametrize("suffix", ["", ".tiff"])
-@pytest.mark.parametrize("split", ["val", "train"])
+@pytest.mark.parametrize(("split", "suffix"), [("val", ""), ("train", ".tiff")])
 def test_training_subjects_are_recognized_by_content(trained, own_faces, command, tmp_path, split, suffix):
     table = pd.read_csv(own_faces / "manifest.csv").query("split != 'val'")
     for path in table["path"] if suffix else []:

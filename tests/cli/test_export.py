@@ -9,6 +9,8 @@ from scipy.io import loadmat
 
 import crossface
 
+STORED = Path(__file__).parents[1] / "stored"
+
 
 def test_templates_are_written_for_other_tools(trained, faces, command, tmp_path):
     files = [shutil.copy(faces / f"test000{i}/thermal000.png", tmp_path / f"={i}é.png") for i in range(3)]
@@ -37,12 +39,12 @@ def test_onnx_runtime_gives_the_models_templates(trained, faces, command, tmp_pa
         files = sorted(faces.glob(f"test*/{spectrum}*"))[:count]
         (templates,) = session.run([spectrum], {"crops": model.crops(files, spectrum)})
         np.testing.assert_allclose(templates, model.embed(files, spectrum), atol=1e-4)
+    command("export", trained, "--onnx", file, refused="exists")
     assert str(Path(crossface.__file__).parent).encode() not in file.read_bytes()
 
 
 def test_subspaces_are_not_exported(command, tmp_path):
-    stored = Path(__file__).parents[1] / "stored/format_3"
-    command("export", stored, "--onnx", tmp_path / "model.onnx", refused="Only a network")
+    command("export", STORED / "format_3", "--onnx", tmp_path / "model.onnx", refused="Only a network")
 
 
 def test_export_names_the_missing_extra(trained, command, tmp_path, monkeypatch):

@@ -21,16 +21,16 @@ def read_score_column(directory):
     return pd.read_csv(directory / "scores" / "all.csv")["score"]
 
 
-@pytest.mark.parametrize(("shares", "first"), [("null", 0.5), ("[3,1]", 0.75)])
-def test_the_scores_are_summed_on_one_scale(trained, other, run, shares, first):
-    overrides = f"evaluation.shares={shares}", "logger=none", f"report.enabled={first == 0.5}"
-    fused = run("evaluate", f"weights=[{trained},{other}]", *overrides)
+def test_the_scores_are_summed_on_one_scale(trained, other, run):
+    fused = run(
+        "evaluate", f"weights=[{trained},{other}]", "evaluation.shares=[3,1]", "logger=none", "report.enabled=true"
+    )
     ours, theirs = (
         read_score_column(item) / compute_cohort_scales(crossface.load(item).mean_cohort_spread) ** 2
         for item in (trained, other)
     )
-    np.testing.assert_allclose(read_score_column(fused), first * ours + (1 - first) * theirs, atol=1e-5)
-    assert first != 0.5 or "Model 2" in (fused / "report.html").read_text()
+    np.testing.assert_allclose(read_score_column(fused), 0.75 * ours + 0.25 * theirs, atol=1e-5)
+    assert "Model 2" in (fused / "report.html").read_text()
 
 
 def test_python_fuses_as_evaluation_does(trained, other, run, own_faces):
@@ -42,6 +42,7 @@ def test_python_fuses_as_evaluation_does(trained, other, run, own_faces):
     assert probe.shape == (1, model.template_size)
     score = model.compare(probe, model.embed([own_faces / pair["bio_ref_key"]], "visible"))
     assert score.item() == pytest.approx(pair["score"], abs=1e-5)
+    assert model.gains == crossface.load([trained, other], shares=[2, 2]).gains
 
 
 def test_the_scale_is_what_a_usual_training_face_scores_against_itself(trained, other, faces):

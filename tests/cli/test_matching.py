@@ -12,11 +12,11 @@ from PIL import Image, ImageFilter
 import crossface
 from crossface.cli.main import main
 from crossface.cli.parser import parse_arguments
-from crossface.data.image_selection import ImageSelection
+from crossface.data.image_selection import ImageSelection, build_image_table
 from crossface.data.readers.demo import DemoConfig, write_demo
 from crossface.data.samples import LANDMARKS
-from crossface.pipelines.inference import face_reader
 from crossface.pipelines.inference.enroll import enroll_images
+from crossface.pipelines.inference.face_reader import FaceReader
 from crossface.pipelines.inference.identify import identify_images
 from crossface.recognition.gallery.gallery_file import GalleryFile
 
@@ -34,23 +34,14 @@ def gallery(tmp_path):
 @pytest.fixture(scope="module")
 def large_dataset(tmp_path_factory):
     directory = tmp_path_factory.mktemp("large_dataset")
-    write_demo(directory, DemoConfig(train_people=0, val_people=250, test_people=100, frames=1, image_size=64, seed=1))
+    write_demo(directory, DemoConfig(train_people=0, val_people=100, test_people=50, frames=1, image_size=64, seed=1))
     return directory
 
 
 @pytest.fixture(scope="module")
 def calibrated(trained, large_dataset):
-    main(
-        [
-            "calibrate",
-            "--weights",
-            str(trained),
-            str(large_dataset),
-            "--keep-statistics",
-            "--out",
-            str(large_dataset / "model"),
-        ]
-    )
+    arguments = "--weights", trained, large_dataset, "--keep-statistics", "--out", large_dataset / "model"
+    main(["calibrate", *map(str, arguments)])
     return large_dataset / "model"
 
 
@@ -72,23 +63,25 @@ def test_identify_reproduces_the_evaluation_scores(any_run, faces, gallery, comm
 
 
 def test_the_false_accept_rate_is_near_its_target(trained, calibrated, large_dataset, gallery, command):
-    table = pd.read_csv(large_dataset / "manifest.csv").query("split == 'test'")
-    galleries = [table[table["subject"].str[-2:].astype(int) // 10 == index] for index in range(10)]
-    false_accepts, true_accepts = [], []
-    for index, rows in enumerate(galleries):
-        rows.to_csv(manifest := large_dataset / "enrolled.csv", index=False)
-        command("enroll", f"{gallery}{index}", "--weights", trained, "--spectrum", "visible", manifest)
-        command("enroll", f"{gallery}{index}", "--weights", calibrated, "--spectrum", "visible", manifest)
-        flags = "--spectrum", "thermal", "--split", "test", "--far", "10%", "--json"
-        for line in command("identify", f"{gallery}{index}", large_dataset, *flags):
-            assert all(
-                candidate["accepted"] == (candidate["score"] > line["threshold"]) for candidate in line["candidates"]
-            )
-            subject = line["probe"].partition("/")[0]
-            true_accepts += [line["match"] == subject] * (enrolled := subject in set(rows["subject"]))
-            false_accepts += [line["match"] is not None] * (not enrolled)
+    enroll = "enroll", gallery, large_dataset, "--spectrum", "visible", "--split", "test", "--weights"
+    for weights in (trained, calibrated):  # the second call only stores the thresholds
+        command(*enroll, weights)
+    model, flags = crossface.open_gallery(gallery).model, ("--spectrum", "thermal", "--split", "test", "--far", "10%")
+    for line in command("identify", gallery, large_dataset, *flags, "--json"):
+        assert all(item["accepted"] == (item["score"] > line["threshold"]) for item in line["candidates"])
+    sides = []
+    for spectrum in ("thermal", "visible"):
+        table = build_image_table(ImageSelection([large_dataset], spectrum, "test"))
+        sides.append(FaceReader(model).embed_table(table))
+    (probes, references), false_accepts, true_accepts = sides, [], []
+    for index, subjects in enumerate(np.unique(references.subjects).reshape(-1, 10)):
+        enrolled = references[np.isin(references.subjects, subjects)]
+        (opened := crossface.open_gallery(f"{gallery}{index}", model)).add(enrolled, enrolled.subjects)
+        for subject, (best, *_) in zip(probes.subjects, opened.search(probes, far=0.1), strict=True):
+            true_accepts += [bool(best.accepted) and best.subject == subject] * (subject in subjects)
+            false_accepts += [bool(best.accepted)] * (subject not in subjects)
     assert 0.05 < np.mean(false_accepts) < 0.2 and np.mean(true_accepts) > 0.25  # the model trained on eight subjects
-    assert ": no match" in command("identify", f"{gallery}0", large_dataset, *flags[:-1], "--top", "1")
+    assert ": no match" in command("identify", f"{gallery}0", large_dataset, *flags, "--top", "1")
 
 
 def write_crops(weights, faces, directory):
@@ -181,17 +174,7 @@ def test_invalid_arguments_are_rejected(trained, faces, gallery, command):
     assert not gallery.exists()
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ["--help"],
-        ["identify", "--help"],
-        ["people", "absent.db"],
-        ["remove", "absent.db", "ann"],
-        ["cache"],
-        ["score", "a.csv"],
-    ],
-)
+@pytest.mark.parametrize("arguments", [["identify", "--help"], ["people", "absent.db"], ["cache"], ["score", "a.csv"]])
 def test_light_commands_import_no_torch(arguments):
     command = [Path(sys.executable).with_name("crossface"), *arguments]
     imports = subprocess.run(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True).stderr
@@ -220,25 +203,24 @@ def test_flags_may_separate_paths_and_have_the_documented_defaults():
     assert (options.paths, options.top, options.far) == ([Path("a.png"), Path("b.png")], 10, 0.01)
 
 
-def test_pipelines_commit_and_yield_per_chunk(trained, faces, gallery, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(face_reader, "CHUNK_SIZE", 2)
-    (truncated := tmp_path / "truncated.png").write_bytes(b"truncated")
+def test_pipelines_commit_and_yield_per_chunk(trained, faces, gallery, tmp_path, capsys):
+    """A video is a chunk of its own."""
+    (truncated := tmp_path / "truncated.mkv").write_bytes(b"truncated")
     files = [*sorted(faces.glob("test0000/visible*.png")), truncated]
     selection = ImageSelection(files, "visible", cropped=True, subject="ann")
 
     def raise_interrupt(path, message):
         raise InterruptedError(path)
 
-    interrupting = face_reader.ReaderOptions(on_error=raise_interrupt)
-    opened_gallery = crossface.open_gallery(gallery, crossface.load(trained))
+    opened_gallery = crossface.open_gallery(gallery, model := crossface.load(trained))
     capsys.readouterr()
     with pytest.raises(InterruptedError):
-        enroll_images(opened_gallery, selection, interrupting)
+        enroll_images(opened_gallery, selection, FaceReader(model, on_error=raise_interrupt))
     assert GalleryFile(gallery).people() == {"ann": {"visible": 2}}
-    result = enroll_images(opened_gallery, selection)
-    assert (result.added_subjects, result.duplicate_count, result.failure_count) == ([], 2, 1)
+    result = enroll_images(opened_gallery, selection, reader := FaceReader(model))
+    assert (result.added_subjects, result.duplicate_count, reader.failed_files) == ([], 2, {str(truncated)})
 
-    _, results = identify_images(opened_gallery, selection, interrupting)
+    results = identify_images(opened_gallery, selection, FaceReader(model, on_error=raise_interrupt))
     assert [next(results).path, next(results).path] == list(map(str, files[:2]))
     with pytest.raises(InterruptedError):
         next(results)

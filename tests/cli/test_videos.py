@@ -1,4 +1,6 @@
 import logging
+from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,7 +10,6 @@ from PIL import Image
 import crossface
 from crossface.data.synthetic.faces import SyntheticSubject, render_face
 from crossface.errors import CrossfaceError
-from crossface.recognition import clips
 
 LOSSLESS = {"rate": 2, "codec": "png", "pixel_format": "rgb24"}
 
@@ -28,9 +29,9 @@ def render_scene(*faces):
 
 @pytest.fixture(scope="module")
 def videos(tmp_path_factory, write_video):
-    """A directory with a video of four face crops for each of six subjects and both spectra."""
+    """A directory with a video of four face crops for each of two subjects and both spectra."""
     directory = tmp_path_factory.mktemp("videos")
-    for subject in range(1, 7):
+    for subject in (1, 2):
         write_video(directory / f"visible/s{subject}.mkv", [render_crop(subject, shot) for shot in range(4)])
         write_video(directory / f"thermal/s{subject}.mkv", [render_crop(subject, shot, True) for shot in range(4)])
     return directory
@@ -121,17 +122,29 @@ def test_tracks_are_identified_and_only_a_dominant_subject_is_enrolled(
     assert "sequence.mov, 0:01.0 to 0:01.5, the face at" in command("identify", *flags, scenes / "sequence.mov")
 
 
-def test_python_pools_one_subjects_tracks_and_refuses_several_at_once(model, scenes, yunet, monkeypatch, capsys):
-    monkeypatch.setattr(clips, "MIN_PROGRESS_SECONDS", 3)
+def test_python_pools_one_subjects_tracks_and_refuses_several_at_once(model, scenes, yunet):
     assert model.embed(scenes / "return.mov", "visible", detector=yunet).frame_counts.tolist() == [4]
-    assert "return.mov:" in capsys.readouterr().err
     with pytest.raises(CrossfaceError, match=r"background.mov: The video shows several people at once"):
         model.embed(scenes / "background.mov", "visible", detector=yunet)
-    assert model.embed(scenes / "background.mov", "visible", boxes=[[104, 30, 212, 138]]).shape == (1, 128)
+    assert model.embed(scenes / "background.mov", "visible", boxes=[[104, 30, 212, 138]]).shape == (
+        1,
+        model.template_size,
+    )
 
 
-def test_calibration_on_videos_gives_thresholds_for_videos(trained, videos, command, tmp_path, caplog):
+def test_only_a_long_video_has_a_progress_bar(model, write_video, tmp_path, capsys):
+    for name, rate in (("short", 2), ("long", Fraction(1, 20))):
+        model.embed(write_video(tmp_path / f"{name}.mkv", [render_crop(1)] * 2, rate=rate), "visible")
+        assert (f"{name}.mkv:" in capsys.readouterr().err) == (name == "long")
+
+
+def test_calibration_on_videos_gives_thresholds_for_videos(trained, write_video, command, tmp_path, caplog):
+    """Three frames are too few to be split by subject, which this small model does unreliably."""
     caplog.set_level(logging.INFO)
+    videos = tmp_path / "videos"
+    for subject, spectrum in product(range(1, 7), ("visible", "thermal")):
+        frames = [render_crop(subject, shot, spectrum == "thermal") for shot in range(3)]
+        write_video(videos / f"{spectrum}/s{subject}.mkv", frames)
     command("calibrate", "--weights", trained, videos, "--cropped", "--name-by", "file", "--out", tmp_path)
     pair = videos / "visible/s1.mkv", videos / "thermal/s1.mkv"
     (result,) = command("verify", "--weights", tmp_path, *pair, "--cropped", "--far", "0.3", "--json")
@@ -151,8 +164,9 @@ def test_a_given_threshold_decides_without_calibration(trained, videos, command,
         flags = "--cropped", f"--threshold={threshold}", "--json"
         (line,) = command("identify", gallery, "--spectrum", "thermal", pair[1], *flags)
         assert (line["match"], line["threshold"], line["far"]) == ("ann" if expected else None, threshold, None)
-        assert command("verify", "--weights", trained, *pair, *flags)[0]["accepted"] is expected
+        (line,) = command("verify", "--weights", trained, *pair, *flags)
+        assert (line["accepted"], line["threshold"], line["far"]) == (expected, threshold, None)
         assert opened.identify(pair[1], "thermal", threshold=threshold)[0][0].accepted is expected
     for options, message in (({"threshold": 0.1, "far": 0.1}, "either far or"), ({"threshold": np.nan}, "finite")):
         with pytest.raises(CrossfaceError, match=message):
-            opened.search(np.ones((1, 128)), "thermal", **options)
+            opened.search(np.ones((1, opened.model.template_size)), "thermal", **options)

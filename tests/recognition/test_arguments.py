@@ -30,8 +30,8 @@ def table(faces):
 
 
 @pytest.fixture
-def templates():
-    return np.random.default_rng(0).standard_normal((3, 128), dtype=np.float32)
+def templates(model):
+    return np.random.default_rng(0).standard_normal((3, model.template_size), dtype=np.float32)
 
 
 @pytest.mark.parametrize("convert", [pd.Series.copy, pd.Series.sort_index, iter, pd.Series.to_numpy])
@@ -98,8 +98,8 @@ def test_compare_takes_any_array_like(model, templates, convert):
 @pytest.mark.parametrize(
     ("convert", "message"),
     [
-        (lambda rows: rows[0], r"shape \(128,\).*\[None\]"),
-        (lambda rows: rows.T, r"shape \(128, 3\)"),
+        (lambda rows: rows[0], r"shape \(\d+,\).*\[None\]"),
+        (lambda rows: rows.T, r"shape \(\d+, 3\)"),
         (lambda rows: [rows[0], rows[1, :9]], "array of templates"),
         (lambda rows: ["face.png"], "array of templates"),
         (lambda rows: rows * [[1], [1], [np.nan]], r"\[2\] holds NaN"),
@@ -108,6 +108,11 @@ def test_compare_takes_any_array_like(model, templates, convert):
 def test_compare_names_an_invalid_argument(model, templates, name, convert, message):
     with pytest.raises(CrossfaceError, match=f"^{name} .*{message}"):
         model.compare(**{"probes": templates, "gallery": templates, name: convert(templates)})
+
+
+def test_verify_names_an_invalid_argument(model, templates):
+    with pytest.raises(CrossfaceError, match=r"^references must be finite"):
+        model.verify(iter(templates), templates * np.nan)
 
 
 def test_a_gallery_can_be_pickled_after_a_search(gallery, templates):

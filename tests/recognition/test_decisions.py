@@ -1,5 +1,6 @@
 """On the default recipe, a stated false accept rate holds for ordinary pairs and for those that are unusual alike."""
 
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -37,10 +38,10 @@ def draw_mask(image, points):
     return image
 
 
-def soften_focus(image, points):
+def blur_image(image, points):
     pixels = np.asarray(image, float)
     scaled = Image.fromarray(((pixels - pixels.min()) / np.ptp(pixels) * 255).astype(np.uint8))
-    return scaled.filter(ImageFilter.GaussianBlur(0.8))
+    return scaled.filter(ImageFilter.GaussianBlur(1.1))
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +53,9 @@ def directory(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def weights(run, directory):
-    overrides = "crop.size=64", "trainer.max_epochs=1", "trainer.limit_val_batches=0", "trainer.accelerator=cpu"
-    data = "data=manifest", f"data.root={directory}", "evaluation.split=val", "evaluation.before_training=false"
-    return run("train", *data, *overrides, "logger=none")
+def weights(run, small, directory):
+    overrides = "crop.size=48", "trainer.limit_val_batches=0", "evaluation.split=val"
+    return run("train", *small, f"data.root={directory}", *overrides)
 
 
 @pytest.fixture(scope="module")
@@ -98,10 +98,11 @@ def test_ordinary_images_are_decided_at_the_stated_rate(model, embed, condition)
     assert result.accepted.diagonal().mean() > (0.7 if condition in ("baseline", "expression") else 0.15)
     assert np.array_equal(result.accepted, result.scores > result.thresholds)
     assert np.array_equal(result.reasons == "", result.decided)
+    assert set(result.bases[result.decided]) == {model.threshold(FAR).basis}
 
 
 @pytest.mark.parametrize("spectra", SPECTRUM_PAIRS)
-@pytest.mark.parametrize("change", [draw_sunglasses, draw_mask, soften_focus])
+@pytest.mark.parametrize("change", [draw_sunglasses, draw_mask, blur_image])
 def test_strangers_who_are_unusual_alike_are_not_accepted(model, embed, spectra, change):
     result = model.verify(*(embed(spectrum, change=change) for spectrum in spectra), FAR)
     assert get_impostor_mean(result.scores > float(model.threshold(FAR, *spectra).score)) > 2 * FAR
@@ -128,6 +129,7 @@ def test_a_pair_is_decided_alone_and_by_its_own_spectra(model, embed):
 
 
 def test_stored_templates_are_decided_alike_in_another_process(weights, model, embed, directory, command, tmp_path):
+    """That process also shows that inference needs no Hydra, Lightning or download."""
     arguments = "--weights", weights, "--spectrum", "thermal", directory, "--split", "test"
     command("embed", *arguments, "--out", file := tmp_path / "staff.npz")
     references, probes = Templates.load(file), embed("thermal", "expression")
@@ -136,10 +138,14 @@ def test_stored_templates_are_decided_alike_in_another_process(weights, model, e
     assert result.decided.mean() > 0.9 and result.accepted[is_impostor].mean() < 2 * FAR
     probes.save(tmp_path / "probes.mat")
     program = (
-        "import sys, crossface; files = map(crossface.Templates.load, sys.argv[2:]); "
-        f"print(crossface.load(sys.argv[1]).verify(*files, {FAR}).accepted.sum())"
+        "import gc, sys, crossface; before = gc.get_threshold(); files = map(crossface.Templates.load, sys.argv[2:]); "
+        f"print(crossface.load(sys.argv[1]).verify(*files, {FAR}).accepted.sum()); "
+        "assert not {'hydra', 'lightning'} & set(sys.modules) and gc.get_threshold() == before"
     )
-    output = subprocess.check_output([sys.executable, "-c", program, weights, tmp_path / "probes.mat", file])
+    output = subprocess.check_output(
+        [sys.executable, "-c", program, weights, tmp_path / "probes.mat", file],
+        env=os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"},
+    )
     assert int(output) == result.accepted.sum() > 0
 
 
@@ -179,7 +185,7 @@ def test_a_score_alone_cannot_be_decided(model, embed):
     assert f"{threshold.score:.4f}" in threshold.basis
 
 
-@pytest.mark.parametrize("change", [None, draw_mask, soften_focus])
+@pytest.mark.parametrize("change", [None, draw_mask, blur_image])
 def test_a_gallery_of_one_decides_as_a_pair_does(model, embed, tmp_path, change):
     probes, reference = embed("thermal", change=change), embed("visible", change=change)[:1]
     crossface.open_gallery(tmp_path / "people.db", model).add(reference, ["ann"])
@@ -197,7 +203,7 @@ def test_a_gallery_holds_its_rate(model, embed, tmp_path, change):
 
 
 def test_a_gallery_refuses_or_leaves_undecided_what_it_cannot_check(model, embed, tmp_path, caplog):
-    gallery, probes, references = crossface.open_gallery(tmp_path / "a.db", model), embed("thermal"), embed("visible")
+    gallery, references = crossface.open_gallery(tmp_path / "a.db", model), embed("visible")
     (facts := references.facts.copy())["model"] = "another"
     for templates, spectrum, message in [
         (references, "thermal", "has visible rows"),
@@ -208,7 +214,7 @@ def test_a_gallery_refuses_or_leaves_undecided_what_it_cannot_check(model, embed
             gallery.add(templates, range(24), spectrum)
     gallery.add(references[:1], ["known"])
     gallery.add(np.asarray(references[1:2]), ["bare"], "visible")
-    results = gallery.search(probes[:2], far=0.1) + gallery.search(np.asarray(probes[:1]), "thermal", far=0.1)
+    results = gallery.search(references[:2], far=0.1) + gallery.search(np.asarray(references[:1]), "visible", far=0.1)
     assert [(best.subject, best.accepted) for best, _ in results] == [("known", True), ("bare", None), ("known", None)]
     assert caplog.text.count("bare array") == 1
 

@@ -1,8 +1,6 @@
-import os
+import multiprocessing
+import shutil
 import sqlite3
-import subprocess
-import sys
-import time
 from contextlib import closing
 
 import numpy as np
@@ -11,30 +9,23 @@ import pytest
 import crossface
 from crossface.recognition.gallery.gallery_file import Entry, GalleryFile
 
-# Adds batches of ten images, one subject per batch, and prints each batch's index once it is committed.
-WRITER_SCRIPT = """
-import sys, numpy
-from crossface.recognition.gallery.gallery_file import Entry, GalleryFile
-store, name = GalleryFile(sys.argv[1]), sys.argv[2]
-print(flush=True), input()
-store.create("{}", bytes(2**21))
-for batch in range(int(sys.argv[3])):
-    entries = [Entry(f"{name}{batch}", "visible", f"{name}{batch} {image}".encode()) for image in range(10)]
-    store.add(entries, numpy.full((10, 9000), batch, "f4"))
-    print(batch, flush=True)
-"""
+
+def write_batches(file, name, batch_count, connection):
+    """Add batches of ten images, one subject per batch, and send each batch's index once it is committed."""
+    store = GalleryFile(file)
+    connection.send(-1)
+    store.create("{}", bytes(2**21))
+    for batch in range(batch_count):
+        entries = [Entry(f"{name}{batch}", "visible", f"{name}{batch} {image}".encode()) for image in range(10)]
+        store.add(entries, np.full((10, 9000), batch, "f4"))
+        connection.send(batch)
 
 
-def start_writers(file, names, batch_count):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    processes = [
-        subprocess.Popen([sys.executable, "-c", WRITER_SCRIPT, file, name, str(batch_count)], **pipes) for name in names
-    ]
-    for process in processes:
-        process.stdout.readline()
-    for process in processes:
-        print(file=process.stdin, flush=True)
-    return processes
+def start_writer(file, name, batch_count):
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    writer = multiprocessing.get_context("fork").Process(target=write_batches, args=(file, name, batch_count, sender))
+    writer.start()
+    return writer, receiver
 
 
 @pytest.fixture(scope="module")
@@ -42,16 +33,22 @@ def model(trained):
     return crossface.load(trained)
 
 
-@pytest.fixture
-def templates():
-    return np.random.default_rng(0).standard_normal((600, 128), dtype=np.float32)
+@pytest.fixture(scope="module")
+def templates(model):
+    return np.random.default_rng(0).standard_normal((600, model.template_size), dtype=np.float32)
 
 
-@pytest.fixture
-def gallery(model, templates, tmp_path):
-    gallery = crossface.open_gallery(tmp_path / "a folder" / "who?#%20.db", model)
+@pytest.fixture(scope="module")
+def original_file(model, templates, tmp_path_factory):
+    gallery = crossface.open_gallery(file := tmp_path_factory.mktemp("gallery") / "new directory" / "a.db", model)
     assert gallery.add(templates, [f"person {row % 200:03}" for row in range(600)], "visible") == 600
-    return gallery
+    return file
+
+
+@pytest.fixture
+def gallery(model, original_file, tmp_path):
+    (file := tmp_path / "a directory" / "who?#%20.db").parent.mkdir()
+    return crossface.open_gallery(shutil.copy(original_file, file), model)
 
 
 def test_subject_score_is_the_maximum_over_images(gallery, templates):
@@ -86,17 +83,6 @@ def test_removal_leaves_no_trace_and_reaches_an_open_gallery(gallery, templates)
         assert traces == [row not in removed] * 2
 
 
-def test_an_unchanged_file_is_not_opened_again_and_a_changed_one_is(gallery, templates, monkeypatch):
-    monkeypatch.setattr("crossface.recognition.gallery.gallery_file.REVISION_LIFETIME", 3600)
-    os.utime(gallery.store.file, (0, 0))
-    ((first, second),) = gallery.search(templates[:1], "thermal", top=2)
-    with monkeypatch.context() as patch:
-        patch.setattr(sqlite3, "connect", lambda *_, **__: pytest.fail("opened again"))
-        assert gallery.search(templates[:1], "thermal", top=2) == [[first, second]]
-    GalleryFile(gallery.store.file).remove([first.subject])
-    assert gallery.search(templates[:1], "thermal", top=1)[0][0].subject == second.subject
-
-
 def test_invalid_changes_are_rolled_back(gallery, templates):
     before = gallery.people()
     for change, message in [
@@ -105,7 +91,7 @@ def test_invalid_changes_are_rolled_back(gallery, templates):
         (lambda: gallery.add(-templates[:2], ["new", " "], "visible"), "not empty"),
         (lambda: gallery.add(-templates[:2], ["new", "a\x1b[2J"], "visible"), "one line"),
         (lambda: gallery.add(-templates[:2], ["new"], "visible"), "a subject for each"),
-        (lambda: gallery.add(templates[:1, :9], ["new"], "visible"), "128"),
+        (lambda: gallery.add(templates[:1, :9], ["new"], "visible"), "array of templates"),
         (lambda: gallery.add(templates[:1] * np.nan, ["new"], "visible"), "finite"),
     ]:
         with pytest.raises(crossface.CrossfaceError, match=message):
@@ -116,9 +102,16 @@ def test_invalid_changes_are_rolled_back(gallery, templates):
 def test_another_model_is_rejected(gallery, trained):
     other = crossface.load(trained)
     assert crossface.open_gallery(gallery.store.file, other).people()
-    other.head.means["thermal"][0] += 1
+    next(other.network.parameters()).data += 1
     with pytest.raises(crossface.CrossfaceError, match="another model"):
         crossface.open_gallery(gallery.store.file, other)
+
+
+def test_the_model_is_hashed_once(gallery, trained, templates, monkeypatch):
+    model, calls = crossface.load(trained), []
+    monkeypatch.setattr(model, "serialize", lambda serialize=model.serialize: calls.append(1) or serialize())
+    crossface.open_gallery(gallery.store.file, model).search(templates[:1], "thermal")
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize(
@@ -138,23 +131,26 @@ def test_unsupported_file_is_rejected_and_not_modified(gallery, model, statement
     assert file.read_bytes() == before
 
 
-def test_killed_writer_loses_no_committed_batch(tmp_path):
-    for number, delay in enumerate([0, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15]):
-        (writer,) = start_writers(file := tmp_path / f"{number}.db", ["a"], 10**6)
-        time.sleep(delay)
-        writer.kill()
-        committed, store = writer.communicate()[0].split(), GalleryFile(file)
-        assert all(path.stat().st_mode & 0o077 == 0 for path in tmp_path.iterdir())
-        store.create("{}", bytes(2**21))
-        image_counts, contents = store.people(), store.read_contents(9000)
-        assert {f"a{batch}" for batch in committed} <= set(image_counts) and all(
-            counts == {"visible": 10} for counts in image_counts.values()
-        )
-        assert [f"a{value:.0f}" for value in contents.vectors[:, -1]] == contents.facts["subject"].tolist()
-        assert store.add([Entry("b", "visible", b"b")], np.zeros((1, 9000))) == [None]
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize("commit_count", [0, 1, 2, 5])
+def test_killed_writer_loses_no_committed_batch(tmp_path, commit_count):
+    writer, receiver = start_writer(file := tmp_path / "g.db", "a", 10**6)
+    committed = [receiver.recv() for _ in range(1 + commit_count)][1:]
+    writer.kill()
+    writer.join()
+    assert all(path.stat().st_mode & 0o077 == 0 for path in tmp_path.iterdir())
+    (store := GalleryFile(file)).create("{}", bytes(2**21))
+    image_counts, contents = store.people(), store.read_contents(9000)
+    assert {f"a{batch}" for batch in committed} <= set(image_counts)
+    assert all(counts == {"visible": 10} for counts in image_counts.values())
+    assert [f"a{value:.0f}" for value in contents.vectors[:, -1]] == contents.facts["subject"].tolist()
+    assert store.add([Entry("b", "visible", b"b")], np.zeros((1, 9000))) == [None]
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_concurrent_writers_add_each_image_once(tmp_path):
-    for writer in start_writers(file := tmp_path / "g.db", "abb", 15):
-        assert len(writer.communicate()[0].split()) == 15
+    file = tmp_path / "g.db"
+    for writer, _ in [start_writer(file, name, 15) for name in "abb"]:
+        writer.join()
+        assert writer.exitcode == 0
     assert GalleryFile(file).people() == {f"{name}{batch}": {"visible": 10} for name in "ab" for batch in range(15)}

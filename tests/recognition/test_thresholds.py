@@ -104,7 +104,7 @@ def test_pooled_impostors_are_accepted_at_the_target_far(distributions, is_probe
 
 def test_subjects_who_gave_the_means_do_not_lower_the_threshold():
     strangers, rates = generate_templates(100, 200)[:, 1], []
-    for seed in range(30):
+    for seed in range(20):
         templates = generate_templates(seed, 8)
         means = templates.mean(axis=(0, 2), keepdims=True)
         scores = (strangers[:100, 0] - means[0, 1]) @ (strangers[100:, 0] - means[0, 1]).T

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from crossface.data.decoding.images import ImageError
-from crossface.data.faces.alignment import NO_GEOMETRY
 from crossface.data.faces.dominance import Prominence
 from crossface.data.tracking.frame_sampling import MAX_FRAME_COUNT
 from crossface.recognition.clips import Clip, TimeSpan
@@ -14,7 +13,7 @@ def build_clip(index, template, duration=1, concurrent_indices=()):
         np.zeros((1, 2, 2, 3), np.uint8),
         np.array([template], np.float32),
         np.array([1.0 + index]),
-        NO_GEOMETRY,
+        np.full(4, np.nan),
         TimeSpan(index, index + duration, 1),
         Prominence(100, 0, duration),
         frozenset([index]),
