@@ -24,6 +24,7 @@ from crossface.data.faces.framing import correct_boxes
 from crossface.data.faces.head_pose import fit_yaws
 from crossface.data.loading import load_dataset
 from crossface.data.samples import BOX, LANDMARKS
+from crossface.data.thermal.intensity import DEFAULT_CAMERA
 
 MIN_TURNED_YAW = 20  # degrees
 NO_LANDMARKS, NO_BOX = np.split(NO_GEOMETRY, [len(LANDMARKS)])
@@ -48,7 +49,7 @@ def measure_framing(box: np.ndarray, landmarks: np.ndarray, config: CropConfig, 
 def is_refused(image: Image.Image, spectrum: str, box: np.ndarray, config: CropConfig) -> bool:
     """Return whether the face checks refuse the crop of `box`."""
     try:
-        extract_face(image, spectrum, config, np.r_[NO_LANDMARKS, box])
+        extract_face(image, spectrum, config, np.r_[NO_LANDMARKS, box], DEFAULT_CAMERA)
     except ImageError:
         return True
     return False

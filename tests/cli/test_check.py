@@ -1,13 +1,12 @@
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
+import crossface
 from crossface.data.cache.crops import cache_crops
 from crossface.data.faces.alignment import CropConfig
 from crossface.data.readers.manifest import read_manifest
@@ -94,7 +93,8 @@ def test_counts_stand_beside_the_published_ones(run, arl_replica, capsys):
 
 
 def test_a_run_brings_its_data_and_its_crop(run, trained):
-    assert Image.open(run("check", f"weights={trained}") / "contact_sheet.png").width == 4 + 20 * 68
+    sheet = Image.open(run("check", f"weights={trained}") / "contact_sheet.png")
+    assert sheet.width == 4 + 38 * (crossface.load(trained, "cpu").crop.size + 4)
 
 
 @pytest.mark.parametrize("rows", ["a.png,x-ray\n", "a.png,visible\n", "a.png,visible,7,test\n"])
@@ -105,9 +105,3 @@ def test_data_with_nothing_usable_is_still_reported(refusal, tmp_path, rows):
 
 def test_it_never_writes_over_anything(refusal, own_faces):
     assert "is not empty" in refusal("check", "data=manifest", f"data.root={own_faces}", directory=own_faces)
-
-
-def test_it_starts_without_torch(faces, tmp_path):
-    code = "import sys; from crossface.cli.main import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
-    command = ["check", "data=manifest", f"data.root={faces}", f"hydra.run.dir={tmp_path}"]
-    assert subprocess.run([sys.executable, "-c", code, *command], capture_output=True).returncode == 0

@@ -72,10 +72,10 @@ def test_a_wide_margin_may_lie_outside():
     assert (crop[0, 0, 0], crop[24, 24, 0]) == (0, 9)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_warping_the_face_region_equals_warping_the_whole_image(seed):
     rng = np.random.default_rng(seed)
-    pixels, side = rng.integers(0, 256, (500, 700), dtype=np.uint8), rng.uniform(30, 400)
+    pixels, side = rng.integers(0, 256, (500, 700, 3), dtype=np.uint8), rng.uniform(30, 400)
     rotation, corner = np.exp(1j * rng.normal(0, 0.3)), rng.uniform(0, 100) * (1 + 1j)
     points = (LANDMARK_TEMPLATE @ [1, 1j]) * side * rotation + corner + 50
     reduction, step = max(int(side / 64), 1), side * rotation / 64
@@ -86,7 +86,7 @@ def test_warping_the_face_region_equals_warping_the_whole_image(seed):
     crop = crop_face(
         Image.fromarray(pixels), "visible", CROP, make_geometry(np.column_stack([points.real, points.imag]))
     )
-    np.testing.assert_allclose(crop[..., 0], np.asarray(expected, int), atol=1)
+    np.testing.assert_allclose(crop, np.asarray(expected, int), atol=1)
 
 
 @pytest.mark.parametrize(

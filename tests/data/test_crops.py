@@ -3,6 +3,7 @@ import shutil
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import colormaps
 from PIL import Image, ImageOps
@@ -10,9 +11,11 @@ from PIL import Image, ImageOps
 from crossface import CrossfaceError
 from crossface.cli.main import main
 from crossface.data.cache import crops, store
-from crossface.data.cache import directory as cache
+from crossface.data.cache.directory import get_cache_directory, get_cache_entry
+from crossface.data.checks import face_checks
 from crossface.data.decoding.images import decode_image
 from crossface.data.faces.alignment import CropConfig, crop_face
+from crossface.data.problems import collect_problems
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import GEOMETRY
 from crossface.data.thermal.intensity import Camera
@@ -70,7 +73,7 @@ def test_partial_writes_are_truncated(dataset):
 
 
 @pytest.mark.parametrize("name", ["records", "checksums", "keys"])
-def test_a_damaged_record_is_computed_again_once(dataset, monkeypatch, name):
+def test_a_damaged_record_is_computed_again(dataset, monkeypatch, name):
     file = crops.cache_crops(dataset, ROWS, CROP).file.with_name(name)
     data = bytearray(file.read_bytes())
     data[len(data) // 2] ^= 1
@@ -79,7 +82,7 @@ def test_a_damaged_record_is_computed_again_once(dataset, monkeypatch, name):
     monkeypatch.setattr(store, "decode_image", lambda file, *rest: decoded.append(file) or decode_image(file, *rest))
     for _ in range(2):
         assert_cached_crops_match(dataset)
-    assert len(decoded) == 1
+    assert len(set(decoded)) == 1
 
 
 def test_the_cache_is_private(dataset):
@@ -109,12 +112,12 @@ def test_insufficient_disk_space_is_rejected(dataset, monkeypatch):
 
 
 def test_the_camera_and_its_color_bar_are_part_of_the_key(dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(crops, "extract_face", crop_face)  # the ramp is no face
+    monkeypatch.setattr(face_checks, "find_face_error", lambda *_: None)  # the ramp is no face
     rows, ramp, increases_rightwards = np.array([1]), np.tile(np.arange(256, dtype=np.uint8), (64, 1)), []
     Image.fromarray(colormaps["jet"](ramp[:, ::4], bytes=True)).save(dataset.root / dataset.table["path"][1])
     bar = str(tmp_path / "bar.png")
     for colormap, camera in [
-        ("jet", {}),
+        ("jet", {"black_hot": False}),
         ("jet", {"black_hot": True}),
         ("jet", {"palette": bar}),
         ("jet_r", {"palette": bar}),
@@ -127,41 +130,45 @@ def test_the_camera_and_its_color_bar_are_part_of_the_key(dataset, tmp_path, mon
 
 
 def test_an_interrupted_build_keeps_its_finished_records(dataset, monkeypatch):
-    def decode_or_stop(file, *rest):
-        if len(decoded) == 100:
+    def compute_record(image, source):
+        if len(computed) == 300:
             raise KeyboardInterrupt
-        return decoded.append(file) or decode_image(file)
+        computed.append(source)
+        return source.geometry[:1]
 
-    decoded, rows = [], np.arange(len(dataset.table))
-    monkeypatch.setattr(store, "MAX_BATCH_SIZE", 1)
+    computed, rows = [], np.arange(400)
+    dataset.table = dataset.table.iloc[0 * rows].assign(left_eye_x=rows)
+    options = {"name": "boxes-v0", "task": "", "dtype": np.dtype((float, (1,))), "config": None}
     monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
-    monkeypatch.setattr(store, "decode_image", decode_or_stop)
     with pytest.raises(KeyboardInterrupt):
-        crops.cache_crops(dataset, rows, CROP)
-    decoded.clear()
-    assert_cached_crops_match(dataset, rows)
-    assert len(decoded) == len(rows) - 96
+        store.cache_records(dataset, rows, compute_record=compute_record, **options)
+    computed.clear()
+    records = store.cache_records(dataset, rows, compute_record=compute_record, **options)
+    np.testing.assert_array_equal(records[rows][:, 0], rows)
+    assert 100 <= len(computed) < 300
 
 
-def test_processes_give_the_same_crops_and_name_bad_images(dataset, monkeypatch):
-    monkeypatch.setattr(store, "MIN_MULTIPROCESS_IMAGES", 2)
+def test_processes_give_the_same_crops_and_name_bad_images(dataset):
+    """2,000 missing records start worker processes. Most of these fail at once, which is cheaper than a crop."""
+    (dataset.root / "empty.png").touch()
+    bad_rows = dataset.table.iloc[[0] * 2000].assign(path="empty.png", nose_x=np.arange(2000))
+    dataset.table = pd.concat([dataset.table[:20], bad_rows], ignore_index=True)
+    with collect_problems() as problems:
+        crops.cache_crops(dataset, np.arange(2020), CROP)
+    assert [list(files) for files in problems.values()] == [[str(dataset.root / "empty.png")]]
     assert_cached_crops_match(dataset, np.arange(20))
-    for row in (21, 22):
-        os.truncate(dataset.root / dataset.table["path"][row], 200)
-    with pytest.raises(CrossfaceError, match=r"Cannot decode .*thermal000.png, .*visible001.png\. Copy"):
-        crops.cache_crops(dataset, np.arange(30), CROP)
 
 
 def test_clearing_removes_only_cache_entries_and_keeps_open_crops_readable(dataset, capsys):
     open_crops = crops.cache_crops(dataset, ROWS, CROP)
-    expected, user_directory = open_crops[ROWS], cache.get_cache_directory() / "crops-of-mine"
+    expected, user_directory = open_crops[ROWS], get_cache_directory() / "crops-of-mine"
     user_directory.mkdir()
     main(["cache"])
-    assert f"{cache.get_cache_directory()}\n" in capsys.readouterr().out and open_crops.file.exists()
-    with cache.get_cache_entry(open_crops.file.parent.name), pytest.raises(SystemExit, match="A run is writing"):
+    assert f"{get_cache_directory()}\n" in capsys.readouterr().out and open_crops.file.exists()
+    with get_cache_entry(open_crops.file.parent.name), pytest.raises(SystemExit, match="A run is writing"):
         main(["cache", "--clear"])
     main(["cache", "--clear"])
-    assert [path for path in cache.get_cache_directory().iterdir() if path.is_dir() or path.stat().st_size] == [
+    assert [path for path in get_cache_directory().iterdir() if path.is_dir() or path.stat().st_size] == [
         user_directory
     ]
     assert_cached_crops_match(dataset, np.arange(8))

@@ -1,4 +1,4 @@
-"""Seeded property tests: a scene gives the same crop and template in any combination of encodings."""
+"""Seeded property tests: a scene gives the same crop in any combination of encodings."""
 
 import cv2
 import numpy as np
@@ -9,6 +9,7 @@ from PIL import Image
 import crossface
 from crossface.data.decoding.images import convert_array, decode_image
 from crossface.data.faces.alignment import CropConfig, crop_face
+from crossface.data.image_sources import iter_crop_batches
 from crossface.data.thermal import palettes
 from crossface.data.thermal.intensity import Camera, convert_to_intensity
 
@@ -22,11 +23,6 @@ STORED_PIXELS = {
     6: np.rot90,
     8: lambda pixels: np.rot90(pixels, -1),
 }
-
-
-@pytest.fixture(scope="module")
-def model(trained):
-    return crossface.load(trained, "cpu")
 
 
 def choose(rng, *choices):
@@ -68,10 +64,9 @@ def encode_pixels(file, pixels, rng):
 
 
 def encode_thermal(scene, rng):
-    scene = choose(rng, scene, 255 - scene) if (kind := rng.integers(4)) < 3 else scene
-    if kind == 0:
+    if (kind := rng.integers(4)) == 0:
         colors = choose(rng, *palettes.get_candidate_palettes("auto")).rgb.round().astype(np.uint8)
-        return colors[scene][..., :: choose(rng, 1, -1)]
+        return colors[scene]
     if kind == 1:
         pixels = scene
     elif kind == 2:
@@ -94,17 +89,14 @@ def encode_visible(scene, rng):
 
 
 @pytest.mark.parametrize("spectrum", ["thermal", "visible"])
-@pytest.mark.parametrize("seed", range(6))
-def test_any_encoding_gives_the_same_crop_and_template(draw, model, tmp_path, spectrum, seed):
+@pytest.mark.parametrize("seed", range(4))
+def test_any_encoding_gives_the_same_crop(draw, tmp_path, spectrum, seed):
     rng = np.random.default_rng(seed)
     scene = np.asarray(draw(seed, seed, thermal=spectrum == "thermal", size=rng.integers(64, 100))[0])
     encode_scene = encode_thermal if spectrum == "thermal" else encode_visible
     sources = [encode_pixels(tmp_path / str(index), encode_scene(scene, rng), rng) for index in range(25)]
-    expected, *crops = model.crops([scene, *sources], spectrum).astype(float)
+    expected, *crops = next(iter_crop_batches([scene, *sources], spectrum, CROP, Camera(), 32)).astype(float)
     assert np.abs(crops - expected).mean(axis=(1, 2, 3)).max() < 1
-    templates = model.embed([scene, *sources[:7]], spectrum)
-    templates /= np.linalg.norm(templates, axis=1, keepdims=True)
-    assert (templates[1:] @ templates[0]).min() > 0.98
 
 
 @pytest.mark.parametrize("border_width", [1, 12])

@@ -186,7 +186,7 @@ def test_corrupt_segments_never_give_the_picture(tmp_path, celsius, fault):
         bytes(container[:-10] if fault == "truncated" else container),
         omitted_index={"first_segment": 0, "last_segment": 2}.get(fault),
     )
-    with pytest.raises(ImageError, match="FLIR temperature data is truncated or corrupt"):
+    with pytest.raises(ImageError, match="truncated, corrupt"):
         decode_image(file)
 
 

@@ -1,18 +1,20 @@
-"""Every file format and bit depth of the same scene gives the same crop and template."""
+"""Every file format and bit depth of the same scene gives the same crop."""
 
 import os
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from matplotlib import colormaps
 from PIL import Image
 
-import crossface
 from crossface.data.decoding import images
 from crossface.data.faces.alignment import CropConfig, crop_face
 from crossface.data.thermal.intensity import Camera
+
+pillow_heif.register_heif_opener()
 
 CROP = CropConfig(size=64, margin=0, grey=False)
 
@@ -140,29 +142,15 @@ def scenes(draw):
     return {spectrum: np.asarray(draw(1, thermal=spectrum == "thermal")[0]) for spectrum in ("thermal", "visible")}
 
 
-@pytest.fixture(scope="module")
-def model(run, small):
-    return crossface.load(run("train", *small, "trainer.precision=32"), "cpu")  # float32 is the same on every CPU
-
-
 def compute_crop(image, spectrum="thermal", **camera):
     return crop_face(image, spectrum, CROP, camera=Camera(**camera)).astype(float)
 
 
 @pytest.mark.parametrize(("spectrum", "name", "write", "tolerance"), CASES)
-def test_every_format_gives_the_same_crop_and_template(scenes, model, tmp_path, spectrum, name, write, tolerance):
+def test_every_format_gives_the_same_crop(scenes, tmp_path, spectrum, name, write, tolerance):
     write(file := tmp_path / name, scene := scenes[spectrum])
-    assert (
-        np.abs(
-            compute_crop(images.decode_image(file), spectrum) - compute_crop(Image.fromarray(scene), spectrum)
-        ).mean()
-        <= tolerance
-    )
-    if tolerance < 16:  # dithering changes the template
-        actual, expected = model.embed([file, scene], spectrum)
-        assert actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected) > (
-            0.995 if tolerance <= 0.1 else 0.95
-        )
+    actual, expected = (compute_crop(image, spectrum) for image in (images.decode_image(file), Image.fromarray(scene)))
+    assert np.abs(actual - expected).mean() <= tolerance
 
 
 @pytest.mark.parametrize("to_high_bit_depth", [lambda gray: 257 * gray.astype(np.uint16), lambda gray: gray / 255])
@@ -174,16 +162,14 @@ def test_a_high_bit_depth_photograph_matches_the_8_bit_one(scenes, to_high_bit_d
     )
 
 
-def test_black_hot_applies_only_to_thermal_images(scenes, model):
+def test_black_hot_applies_only_to_thermal_images(scenes):
     scene = scenes["thermal"]
     np.testing.assert_allclose(
         compute_crop(Image.fromarray(255 - scene), black_hot=True), compute_crop(Image.fromarray(scene)), atol=1
     )
+    photograph = Image.fromarray(scenes["visible"]).convert("L")
     for other in ("visible", "nir"):
-        np.testing.assert_array_equal(
-            *(compute_crop(Image.fromarray(scene), other, black_hot=black_hot) for black_hot in (True, False))
-        )
-    np.testing.assert_allclose(model.embed([255 - scene], "ir", black_hot=True), model.embed([scene], "ir"), atol=0.01)
+        np.testing.assert_array_equal(*(compute_crop(photograph, other, black_hot=flag) for flag in (True, False)))
 
 
 @pytest.mark.parametrize("spectrum", ["visible", "thermal"])
@@ -232,9 +218,9 @@ def test_a_corrupt_file_is_decoded_or_raises_image_error(scenes, tmp_path, name,
             assert len(error.args) == 2
 
 
-@pytest.mark.parametrize("write", [make_pillow_writer(np.asarray), make_tiff_writer(lambda scene: scene / 2)])
-def test_an_oversized_image_is_rejected_with_its_path(scenes, model, tmp_path, monkeypatch, write):
-    monkeypatch.setattr(images, "MAX_PIXEL_COUNT", 99)
-    write(tmp_path / "huge.tif", scenes["thermal"])
-    with pytest.raises(crossface.CrossfaceError, match=r"huge.tif: .*more than 99 pixels. Scale it down"):
-        model.embed([tmp_path / "huge.tif"], "thermal")
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_an_oversized_image_is_rejected(tmp_path, dtype):
+    tifffile.imwrite(tmp_path / "huge.tif", shape=(9000, 9000), dtype=dtype)  # a sparse file
+    with pytest.raises(images.ImageError, match=r"more than 80,000,000 pixels. Scale it down"):
+        images.decode_image(tmp_path / "huge.tif")

@@ -1,4 +1,5 @@
 import io
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageOps
 
 from crossface import CrossfaceError
+from crossface.data.decoding.image_errors import DoubtfulImageError
 from crossface.data.thermal import palettes
 from crossface.data.thermal.intensity import Camera, convert_to_intensity
 
@@ -36,11 +38,14 @@ def test_each_palette_is_identified_and_inverted(scene, colors):
 
 
 @pytest.mark.parametrize("colors", BUILTIN_PALETTES)
-@pytest.mark.parametrize(("is_bgr", "is_reversed"), [(True, False), (False, True), (True, True)])
-def test_bgr_order_and_a_reversed_palette_give_the_same_levels(scene, colors, is_bgr, is_reversed):
-    image = apply_palette(scene, colors[:: -1 if is_reversed else 1, :: -1 if is_bgr else 1])
-    levels = convert_to_intensity(image, "thermal", Camera(), face_box=(0, 0, *image.size))
-    assert np.corrcoef(levels.ravel(), scene.ravel())[0, 1] > 0.999
+def test_bgr_order_and_a_reversed_palette_give_the_same_levels_with_one_of_the_polarities(scene, colors):
+    for variant in colors[:, ::-1], colors[::-1], colors[::-1, ::-1]:
+        image, correlations = apply_palette(scene, variant), []
+        for camera in Camera(), Camera(usual_black_hot=True):
+            with suppress(DoubtfulImageError):
+                levels = convert_to_intensity(image, "thermal", camera, face_box=(0, 0, *image.size))
+                correlations.append(np.corrcoef(levels.ravel(), scene.ravel())[0, 1])
+        assert correlations == [pytest.approx(1, abs=0.001)]
 
 
 def test_a_named_palette_is_read_in_bgr_order(scene):

@@ -1,20 +1,14 @@
-from contextlib import nullcontext
-from pathlib import Path
-
 import numpy as np
 import pytest
 from matplotlib import colormaps
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
 import crossface
 from crossface.cli.messages import replace_config_keys
-from crossface.data import load_dataset
-from crossface.data.cache.crops import cache_crops
 from crossface.data.decoding.image_errors import DoubtfulImageError
 from crossface.data.decoding.images import convert_array
 from crossface.data.faces.alignment import NO_GEOMETRY, CropConfig, crop_face
 from crossface.data.synthetic.faces import SyntheticSubject, render_face
-from crossface.data.thermal import polarity
 from crossface.data.thermal.intensity import Camera, normalize_intensity
 
 CROP = CropConfig(size=64, margin=0.12, grey=True)
@@ -31,19 +25,28 @@ def heat_background(scene, level):
 
 @pytest.mark.parametrize("margin", [-0.25, 0.12, 1])
 @pytest.mark.parametrize("glasses", [False, True])
-def test_either_polarity_gives_the_white_hot_crop_at_any_margin(margin, glasses):
+def test_a_face_has_its_camera_s_polarity_or_is_refused_at_any_margin(margin, glasses):
     rng, config = np.random.default_rng(0), CropConfig(size=48, margin=margin, grey=True)
-    for _ in range(5):
+    for _ in range(3):
         image, points = render_face(SyntheticSubject.sample(rng), rng, size=64, thermal=True, smile=0, glasses=glasses)
-        counts, geometry = np.asarray(image), np.r_[points.ravel(), NO_GEOMETRY[10:]]
-        expected = compute_crop(counts, config, geometry, black_hot=False)
-        np.testing.assert_array_equal(compute_crop(counts, config, geometry), expected)
-        np.testing.assert_allclose(compute_crop(~counts, config, geometry), expected, atol=1)
+        levels, geometry = normalize_intensity(np.asarray(image, np.float32)), np.r_[points.ravel(), NO_GEOMETRY[10:]]
+        expected = compute_crop(levels, config, geometry, black_hot=False)
+        np.testing.assert_array_equal(compute_crop(levels, config, geometry), expected)
+        np.testing.assert_allclose(compute_crop(~levels, config, geometry, usual_black_hot=True), expected, atol=1)
+        with pytest.raises(DoubtfulImageError, match="does not look white-hot"):
+            compute_crop(~levels, config, geometry)
+        with pytest.raises(DoubtfulImageError, match="does not look black-hot"):
+            compute_crop(levels, config, geometry, usual_black_hot=True)
 
 
-def test_a_loose_black_hot_crop_is_inverted(draw):
-    scene = np.pad(draw(1, thermal=True)[0], 32)
-    np.testing.assert_allclose(compute_crop(~scene), compute_crop(~scene, black_hot=True), atol=1)
+def test_a_loose_black_hot_crop_is_refused(draw):
+    with pytest.raises(DoubtfulImageError, match="may be inverted"):
+        compute_crop(~np.pad(draw(1, thermal=True)[0], 32))
+
+
+def test_an_inferred_polarity_does_not_invert_counts(draw):
+    counts = 20_000 + 3 * np.asarray(draw(1, thermal=True)[0], np.uint16)
+    np.testing.assert_array_equal(compute_crop(counts, usual_black_hot=True), compute_crop(counts))
 
 
 def render_tight_crops_with_glasses(count):
@@ -56,28 +59,8 @@ def render_tight_crops_with_glasses(count):
 
 
 def test_tight_crops_with_glasses_are_white_hot():
-    model = crossface.load(Path(__file__).parents[1] / "stored/format_6", "cpu")
-    crops = render_tight_crops_with_glasses(12)
-    np.testing.assert_array_equal(model.crops(crops, "thermal"), model.crops(crops, "thermal", black_hot=False))
-
-
-@pytest.mark.parametrize("black_hot", [False, True])
-def test_a_dataset_selects_its_usual_polarity_and_a_model_file_keeps_it(own_faces, black_hot):
-    for file in own_faces.glob("*/thermal*.png") if black_hot else ():
-        Image.fromarray(~np.asarray(Image.open(file))).save(file)
-    camera = load_dataset("manifest", root=own_faces).camera
-    assert (camera.black_hot, camera.usual_black_hot) == (None, black_hot)
-    assert Camera.deserialize(camera.make_portable().model_dump()) == camera
-
-
-@pytest.mark.parametrize(
-    ("margin", "usual_black_hot", "expected"),
-    [(1, True, True), (1, False, False), (2, False, None), (-2, True, None), (3, False, True), (-3, True, False)],
-)
-def test_only_a_clear_face_overrules_its_camera(monkeypatch, margin, usual_black_hot, expected):
-    monkeypatch.setattr(polarity, "score_polarity", lambda _: np.array([0.0, margin, -9]))
-    with pytest.raises(DoubtfulImageError) if expected is None else nullcontext():
-        assert polarity.detect_black_hot(np.zeros((64, 64), np.float32), False, usual_black_hot) is expected
+    for pixels in render_tight_crops_with_glasses(12):
+        np.testing.assert_array_equal(compute_crop(pixels), compute_crop(pixels, black_hot=False))
 
 
 def test_a_stated_polarity_is_obeyed(draw):
@@ -95,7 +78,7 @@ def test_color_stops_state_the_polarity(draw):
 def test_a_named_palette_may_be_reversed(draw):
     scene = np.asarray(draw(1, thermal=True)[0])
     pixels = colormaps["inferno_r"](scene, bytes=True)
-    assert np.abs(compute_crop(pixels, palette="inferno") - compute_crop(scene)).mean() < 1
+    assert np.abs(compute_crop(pixels, palette="inferno", black_hot=True) - compute_crop(scene)).mean() < 1
 
 
 def test_near_infrared_is_never_inverted(draw):
@@ -115,21 +98,10 @@ def test_a_face_before_a_hot_background_is_white_hot(draw):
 
 def test_a_dark_face_in_the_range_of_temperatures_needs_a_stated_polarity(draw):
     pixels = 22 + ~np.asarray(draw(1, thermal=True)[0]) / 20
-    with pytest.raises(crossface.CrossfaceError, match=r"black-hot.*data.black_hot=true or") as error:
+    with pytest.raises(crossface.CrossfaceError, match=r"inverted.*data.black_hot=true or") as error:
         compute_crop(pixels)
     assert "--black-hot or --no-black-hot" in replace_config_keys(str(error.value))
     assert np.ptp(compute_crop(pixels, black_hot=False)) == 255
-
-
-def test_a_dataset_and_its_model_detect_the_polarity_by_default(own_faces, trained):
-    dataset, model = load_dataset("manifest", root=own_faces), crossface.load(trained, "cpu")
-    rows = np.flatnonzero(dataset.table["spectrum"] == "thermal")[::7]
-    files = dataset.resolve_paths(dataset.table["path"][rows])
-    expected = cache_crops(dataset, rows, CROP)[rows].astype(int), model.crops(files, "thermal").astype(int)
-    for file in files[::2]:
-        Image.fromarray(~np.asarray(Image.open(file))).save(file)
-    np.testing.assert_allclose(cache_crops(dataset, rows, CROP)[rows], expected[0], atol=1)
-    np.testing.assert_allclose(model.crops(files, "thermal"), expected[1], atol=1)
 
 
 @pytest.mark.parametrize("fields", [{}, {"palette": "auto", "black_hot": False}])

@@ -16,9 +16,6 @@ FACE_MASK = cv2.ellipse(np.zeros((64, 64), np.uint8), (32, 33), (17, 24), 0, 0, 
 def images(draw):
     photograph, heat = draw(0, thermal=False)[0], np.asarray(draw(1, thermal=True)[0])
     color, gray = np.asarray(photograph), np.asarray(photograph.convert("L"))
-    gray_thermal = cv2.circle(np.full((64, 64), 20, np.uint8), (32, 33), 28, 200, -1)
-    for eye_center in (24, 28), (40, 28):
-        cv2.circle(gray_thermal, eye_center, 4, 220, -1)
     return {
         "photograph": color,
         "gray photograph": gray,
@@ -33,7 +30,7 @@ def images(draw):
         "counts": 7000 + 3 * heat.astype(np.uint16),
         "counts with a border": np.pad(7000 + 3 * heat.astype(np.uint16), 3),
         "celsius": 18 + heat / 14,
-        "gray thermal": gray_thermal,
+        "gray thermal": heat,
     }
 
 
@@ -50,10 +47,10 @@ def compute_crop(pixels, spectrum, **camera):
         ("jet", "visible", "jet palette. Declare it as thermal"),
         ("jet", "nir", "jet palette"),
         ("bgr inferno", "visible", "inferno palette"),
-        ("counts", "visible", "as temperatures do"),
-        ("counts with a border", "visible", "as temperatures do"),
-        ("celsius", "visible", "as temperatures do"),
-        ("gray thermal", "visible", "without dark eyes"),
+        ("counts", "visible", "levels of a thermal face"),
+        ("counts with a border", "visible", "levels of a thermal face"),
+        ("celsius", "visible", "levels of a thermal face"),
+        ("gray thermal", "visible", "levels of a thermal face"),
     ],
 )
 def test_an_image_of_another_spectrum_is_rejected(images, name, spectrum, message):

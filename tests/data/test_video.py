@@ -109,6 +109,12 @@ def test_10_bit_yuv_keeps_a_gray_image_s_depth(write_video, tmp_path):
     assert len(np.unique(frame.image)) == 64
 
 
+def test_10_bit_yuv_keeps_its_colors(write_video, draw, tmp_path):
+    pixels = np.asarray(draw(1, thermal=False, size=112)[0])
+    (frame,) = read_all(write_video(tmp_path / "a.mkv", [pixels], pixel_format="yuv420p10le"))
+    assert np.abs(np.asarray(frame.image, int) - pixels).mean() < 3
+
+
 @pytest.mark.parametrize(("degrees", "is_mirrored"), [(90, False), (180, False), (270, False), (0, True)])
 def test_the_display_matrix_is_applied(write_video, ramps, tmp_path, degrees, is_mirrored):
     file = write_video(

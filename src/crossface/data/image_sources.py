@@ -17,13 +17,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageFile, ImageOps
 
-from crossface.data.decoding.images import (
-    ImageError,
-    add_error_context,
-    convert_array,
-    decode_image,
-    normalize_pillow_image,
-)
+from crossface.data.decoding.image_errors import ImageError, add_error_context
+from crossface.data.decoding.images import convert_array, decode_image, normalize_pillow_image
 from crossface.data.decoding.video_formats import is_video
 from crossface.data.faces.alignment import CropConfig, Floats
 from crossface.data.faces.detection import get_detector_weights

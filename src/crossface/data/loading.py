@@ -9,9 +9,8 @@ from crossface.data import readers  # noqa: F401  (registers the built-in reader
 from crossface.data.faces.frames import add_face_boxes, reject_whole_frames
 from crossface.data.faces.framing import parse_box_turns
 from crossface.data.samples import Dataset
+from crossface.data.thermal.camera_selection import select_camera
 from crossface.data.thermal.intensity import Camera
-from crossface.data.thermal.palette_selection import select_camera_palette
-from crossface.data.thermal.polarity_selection import select_camera_polarity
 from crossface.data.tracking.video_rows import expand_videos
 from crossface.defaults import read_defaults
 from crossface.runtime.files import make_absolute
@@ -49,15 +48,12 @@ def load_dataset(source: str | Mapping[str, Any], /, **options: Any) -> Dataset:
         reader_config = {key: value for key, value in config.items() if key not in common_keys}
         dataset: Dataset = plugins.create_from_config("reader", reader_config)
     dataset.table, dataset.camera = parse_box_turns(dataset.table), camera
-    dataset.camera = select_camera_palette(dataset)
-    if detection.detect or (detection.detect is None and dataset.whole_frames):
-        dataset = add_face_boxes(expand_videos(dataset, True, detection.detector), detection.detector)
-    else:
-        if detection.detect is None:
-            reject_whole_frames(dataset)
-        dataset = expand_videos(dataset, False, None)
-    dataset.camera = select_camera_polarity(dataset)
-    return dataset
+    detects_faces = dataset.whole_frames if detection.detect is None else detection.detect
+    dataset.camera = select_camera(dataset, detects_faces, detection.detector)
+    if detection.detect is None and not detects_faces:
+        reject_whole_frames(dataset)
+    dataset = expand_videos(dataset, detects_faces, detection.detector)
+    return add_face_boxes(dataset, detection.detector) if detects_faces else dataset
 
 
 def normalize_data_config(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,10 +10,11 @@ from crossface.data.cache.store import Records, Source, cache_records
 from crossface.data.checks.face_checks import extract_face
 from crossface.data.faces.alignment import CropConfig
 from crossface.data.faces.framing import correct_dataset_boxes
+from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.samples import Dataset, Rows
 from crossface.data.thermal.intensity import Camera
 
-VERSION = 4  # increment whenever decoding or alignment changes a crop's pixels
+VERSION = 5  # increment whenever decoding or alignment changes a crop's pixels
 
 Crops = Records  # each record is a (height, width, 3) uint8 array
 
@@ -47,4 +48,5 @@ def cache_crops(dataset: Dataset, rows: Rows, config: CropConfig) -> Crops:
 def _compute_crop(config: CropConfig, camera: Camera, image: Image.Image, source: Source) -> NDArray[np.uint8]:
     if source.is_detected:  # detection has checked the face, once for every `config`
         camera = camera.model_copy(update={"check_faces": False})
-    return extract_face(image, source.spectrum, config, source.geometry, camera)
+    geometry = np.array(normalize_geometry(source.geometry.tolist()))
+    return extract_face(image, source.spectrum, config, geometry, camera).crop

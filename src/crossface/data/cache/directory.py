@@ -12,9 +12,8 @@ from platformdirs import user_cache_path
 
 from crossface.errors import CrossfaceError
 
-ENTRY_PATTERN = re.compile(
-    r"(boxes|crops|demo|graphs|sftl54|tracks)-v\d+[-\w]*"
-)  # the cache directory may also hold the user's files
+# The cache directory may also hold the user's files.
+ENTRY_PATTERN = re.compile(r"(boxes|crops|demo|graphs|sftl54|tracks)-v\d+[-\w]*")
 
 
 def get_cache_directory() -> Path:
@@ -51,11 +50,7 @@ def require_space(directory: Path, byte_count: int) -> None:
 
 def get_entry_sizes() -> dict[Path, int]:
     """Return the size in bytes of each cache entry, by directory."""
-    entries = [
-        entry
-        for entry in sorted(get_cache_directory().glob("*"))
-        if entry.is_dir() and ENTRY_PATTERN.fullmatch(entry.name)
-    ]
+    entries = [path for path in sorted(get_cache_directory().glob("*/")) if ENTRY_PATTERN.fullmatch(path.name)]
     return {entry: sum(file.stat().st_size for file in entry.rglob("*") if file.is_file()) for entry in entries}
 
 

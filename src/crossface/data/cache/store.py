@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import mmap
 import os
 import threading
 import time
@@ -9,10 +10,10 @@ import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import batched, chain, groupby
+from functools import cache, partial
+from itertools import batched, groupby
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import joblib
@@ -22,7 +23,7 @@ import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
-from crossface.data.cache import directory as cache
+from crossface.data.cache.directory import get_cache_entry, require_space
 from crossface.data.clips import get_frame_indices
 from crossface.data.decoding.images import ImageError, decode_image
 from crossface.data.decoding.video import open_video
@@ -65,7 +66,7 @@ RecordFunction = Callable[[Image.Image, Source], NDArray[np.generic]]
 class Records:
     """A read-only array of records, indexed by rows of the sample table.
 
-    The files stay open, so clearing or rebuilding the cache does not affect an existing instance. A record is verified
+    The file stays open, so clearing or rebuilding the cache does not affect an existing instance. A record is verified
     when the instance first reads it, which needs no extra pass over the file. A damaged one is computed again.
 
     Attributes:
@@ -76,14 +77,11 @@ class Records:
     """
 
     def __init__(self, file: Path, record: np.dtype, slots: Rows, recompute_record: Callable[[int], bytes]) -> None:
-        self.file, self.record, self.slots, self._recompute_record = file, record, slots, recompute_record
-        self._stream, self._checksum_stream = file.open("r+b"), file.with_name("checksums").open("r+b")
-        self._checksums = bytearray(self._checksum_stream.read())
+        self.file, self.record, self.slots, self._recompute_record = file, record, slots, cache(recompute_record)
+        self._stream, self._checksums = file.open("rb"), np.fromfile(file.with_name("checksums"), ">u8")
         self._is_verified = np.zeros(len(slots), bool)
         self.errors: dict[int, ImageError] = {}
-        self._lock = threading.Lock()
-        for stream in (self._stream, self._checksum_stream):
-            weakref.finalize(self, stream.close)
+        weakref.finalize(self, self._stream.close)
 
     @property
     def rows(self) -> Rows:
@@ -97,26 +95,18 @@ class Records:
             return np.empty(0, self.record)
         if slots.min() < 0:
             raise IndexError(f"rows has no cached record for {format_examples(rows[slots < 0])}.")
-        with self._lock:  # np.memmap seeks in the shared file object
-            mapped = np.memmap(self._stream, self.record, "r", shape=(int(slots.max()) + 1,))
-        batch = np.asarray(mapped[slots])
+        # A map for each batch, so that the pages that were read do not stay resident.
+        mapped = mmap.mmap(
+            self._stream.fileno(), (int(slots.max()) + 1) * self.record.itemsize, access=mmap.ACCESS_READ
+        )
+        batch = np.frombuffer(mapped, self.record)[slots]
         for index in np.flatnonzero(~self._is_verified[rows]):
-            self._verify_record(int(rows[index]), batch[index : index + 1].data.cast("B"))
+            data, row = batch[index : index + 1].data.cast("B"), int(rows[index])
+            if xxhash.xxh3_64_intdigest(data) == self._checksums[slots[index]]:
+                self._is_verified[row] = True
+            else:
+                data[:] = self._recompute_record(row)
         return batch
-
-    def _verify_record(self, row: int, data: memoryview) -> None:
-        """If `data`, the record of `row`, fails its checksum, replace it there and in the cache."""
-        slot = int(self.slots[row])
-        checksum_span = slice(slot * CHECKSUM_BYTES, (slot + 1) * CHECKSUM_BYTES)
-        if xxhash.xxh3_64_digest(data) == self._checksums[checksum_span]:
-            self._is_verified[row] = True
-            return
-        log.info("Record %d of %s is damaged, so it is computed again.", slot, self.file)
-        data[:] = self._recompute_record(row)
-        with self._lock:  # other processes need no lock: they can only write the same bytes to this slot
-            self._checksums[checksum_span] = checksum = xxhash.xxh3_64_digest(data)
-            _overwrite_slot(self._stream, slot, bytes(data))
-            _overwrite_slot(self._checksum_stream, slot, checksum)
 
 
 def cache_records(
@@ -155,10 +145,10 @@ def cache_records(
     report_error("Images are missing", missing, "Check data.root and their paths.")
 
     errors: dict[bytes, ImageError] = {}
-    with cache.get_cache_entry(name) as directory:
+    with get_cache_entry(name) as directory:
         slots, record_count = _open_entry(directory, dtype.itemsize)
         pending = {key: source for key, source in zip(keys, sources, strict=True) if key and key not in slots}
-        cache.require_space(directory, len(pending) * (dtype.itemsize + CHECKSUM_BYTES + KEY_BYTES))
+        require_space(directory, len(pending) * (dtype.itemsize + CHECKSUM_BYTES + KEY_BYTES))
         for results in _iter_computed_records(pending, compute_record, dtype.itemsize, task):
             computed = {key: result for key, result in results.items() if isinstance(result, bytes)}
             _append_bytes(directory / "records", b"".join(computed.values()))
@@ -188,8 +178,8 @@ def _list_sources(dataset: Dataset, rows: Rows) -> list[Source]:
 
 def _recompute_record(dataset: Dataset, compute_record: RecordFunction, row: int) -> bytes:
     (source,) = _list_sources(dataset, np.array([row]))
-    ((_, result),) = _compute_batch(compute_record, [(b"", source)])
-    if isinstance(result, ImageError):
+    log.info("The cached record of %s is damaged, so it is computed again.", source.name)
+    if isinstance(result := _compute_batch(compute_record, [(b"", source)])[b""], ImageError):
         raise CrossfaceError(
             f"The cached record of {source.name} is damaged, and the file no longer gives one. {result.args[0]}. "
             "Restore the file."
@@ -243,7 +233,7 @@ def _iter_computed_records(
         for group in batched(batches, group_size, strict=False):
             batch_results = pool(joblib.delayed(_compute_batch)(compute_record, batch) for batch in group)
             for finished in batched(batch_results, 8 * cpu_count, strict=False):
-                yield (results := dict(chain.from_iterable(finished)))
+                yield (results := {key: result for part in finished for key, result in part.items()})
                 bar.update(len(results))
 
 
@@ -256,12 +246,8 @@ def _split_batches(items: Batch, batch_size: int) -> list[Batch]:
 
 
 def _initialize_worker(parent_pid: int) -> None:
-    cv2.setNumThreads(1)  # there is a worker for each core
-    _start_parent_watchdog(parent_pid)
-
-
-def _start_parent_watchdog(parent_pid: int) -> None:
     """Start a thread that exits this worker when process `parent_pid` ends, even by SIGKILL."""
+    cv2.setNumThreads(1)  # there is a worker for each core
 
     def wait_for_parent_exit() -> None:
         while psutil.pid_exists(parent_pid):
@@ -271,7 +257,7 @@ def _start_parent_watchdog(parent_pid: int) -> None:
     threading.Thread(target=wait_for_parent_exit, daemon=True).start()
 
 
-def _compute_batch(compute_record: RecordFunction, batch: Batch) -> list[tuple[bytes, bytes | ImageError]]:
+def _compute_batch(compute_record: RecordFunction, batch: Batch) -> dict[bytes, bytes | ImageError]:
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # `decode_image` has its own limit and error
     # Freeing a block raises glibc's mmap threshold to its size, so that each frame's buffers reuse mapped pages.
     np.empty(HEAP_BLOCK_BYTES, np.uint8)
@@ -297,13 +283,7 @@ def _compute_batch(compute_record: RecordFunction, batch: Batch) -> list[tuple[b
                         add_result(key, source, frame.image)
         except ImageError as error:
             results |= {key: ImageError(*error.args) for key, _ in batch if key not in results}
-    return list(results.items())
-
-
-def _overwrite_slot(stream: BinaryIO, slot: int, data: bytes) -> None:
-    stream.seek(slot * len(data))
-    stream.write(data)
-    stream.flush()
+    return results
 
 
 def _append_bytes(file: Path, data: bytes) -> None:

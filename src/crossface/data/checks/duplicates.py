@@ -2,9 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import cv2
@@ -32,7 +33,7 @@ MIN_COARSE_CORRELATION, MIN_FINE_CORRELATION = 0.98, 0.97
 Descriptors = NDArray[np.floating]
 
 
-def label_duplicates(table: pd.DataFrame, crops: Crops) -> NDArray[np.int32]:
+def label_duplicates(table: pd.DataFrame, crops: Crops) -> Rows:
     """Label the rows of `table`, such that rows which are one image have the same label.
 
     Rows are one image if their files (whatever their boxes) or their crops (whatever their formats) are identical. Rows
@@ -48,15 +49,20 @@ def label_duplicates(table: pd.DataFrame, crops: Crops) -> NDArray[np.int32]:
     """
     rows, splits = table.index.to_numpy(), table["split"].to_numpy()
     cropped = np.flatnonzero(np.isin(rows, crops.rows))
-    digests, descriptors = _describe_crops(crops, rows[cropped])
-    edges = [cropped[_link_equal_values(digests)]]
+    digests, coarse = zip(*map_crop_batches(_describe_batch, crops, rows[cropped], "Comparing"), strict=True)
+    edges, descriptors = [cropped[_link_equal_values(chain(*digests))]], np.concatenate(coarse)
     if len(images := np.flatnonzero(get_frame_indices(table) < 0)):  # the rows of a video share its file
         pairs = images[_link_equal_values(_hash_files(table["file"].iloc[images]))]
         edges.append(pairs[:, ~_find_dual_spectrum_pairs(table, pairs)])
     edges += [cropped[pairs] for pairs in _find_lossy_copies(crops, rows[cropped], splits[cropped], descriptors)]
+    return label_components(edges, len(rows))
+
+
+def label_components(edges: list[Rows], count: int) -> Rows:
+    """Return the (count,) connected components of the graph with the (2, pairs) arrays of `edges`."""
     sources, targets = np.concatenate(edges, axis=1)
-    graph = coo_array((np.ones(len(sources)), (sources, targets)), (len(rows), len(rows)))
-    return np.asarray(connected_components(graph)[1])
+    graph = coo_array((np.ones(len(sources)), (sources, targets)), (count, count))
+    return np.asarray(connected_components(graph)[1], np.intp)
 
 
 def _find_dual_spectrum_pairs(table: pd.DataFrame, pairs: Rows) -> NDArray[np.bool_]:
@@ -67,20 +73,19 @@ def _find_dual_spectrum_pairs(table: pd.DataFrame, pairs: Rows) -> NDArray[np.bo
     return is_dual
 
 
-def _describe_crops(crops: Crops, rows: Rows) -> tuple[list[bytes], Descriptors]:
-    """Return the digest and the coarse descriptor of each crop of `rows`."""
+def map_crop_batches[Result](
+    function: Callable[[NDArray[np.uint8]], Result], crops: Crops, rows: Rows, task: str
+) -> Iterator[Result]:
+    """Yield `function` of each batch of the crops of `rows`, computed in parallel under a progress bar for `task`."""
+    batches = _split_batches(rows)
+    with ThreadPoolExecutor(joblib.cpu_count()) as pool, create_progress_bar(task, len(rows)) as bar:
+        for batch, result in zip(batches, pool.map(lambda batch: function(crops[batch]), batches), strict=True):
+            bar.update(len(batch))
+            yield result
 
-    def describe_batch(batch: Rows) -> tuple[list[bytes], Descriptors]:
-        pixels = crops[batch]
-        return [xxhash.xxh3_128_digest(crop) for crop in pixels], compute_descriptors(pixels, COARSE_BAND)
 
-    digests, descriptors = [], []
-    with ThreadPoolExecutor(joblib.cpu_count()) as pool, create_progress_bar("Comparing", len(rows)) as bar:
-        for batch_digests, batch_descriptors in pool.map(describe_batch, split_batches(rows)):
-            digests += batch_digests
-            descriptors.append(batch_descriptors)
-            bar.update(len(batch_digests))
-    return digests, np.concatenate(descriptors)
+def _describe_batch(pixels: NDArray[np.uint8]) -> tuple[list[bytes], Descriptors]:
+    return [xxhash.xxh3_128_digest(crop) for crop in pixels], compute_descriptors(pixels, COARSE_BAND)
 
 
 def compute_descriptors(pixels: NDArray[np.uint8], band: tuple[int, int], dtype: DTypeLike = np.float32) -> Descriptors:
@@ -106,7 +111,7 @@ def _find_lossy_copies(crops: Crops, rows: Rows, splits: NDArray[np.str_], coars
     for split, earlier_splits in (("val", ["train"]), ("test", ["train", "val"])):
         candidates = np.flatnonzero(np.isin(splits, earlier_splits))
         candidate_descriptors, positions = coarse[candidates], np.flatnonzero(splits == split)
-        for batch in split_batches(positions) if len(candidates) else ():
+        for batch in _split_batches(positions) if len(candidates) else ():
             nearest = candidates[(coarse[batch] @ candidate_descriptors.T).argmax(axis=1)]
             pairs = np.stack([batch, nearest])[:, np.vecdot(coarse[batch], coarse[nearest]) >= MIN_COARSE_CORRELATION]
             if pairs.size:
@@ -114,7 +119,7 @@ def _find_lossy_copies(crops: Crops, rows: Rows, splits: NDArray[np.str_], coars
                 yield pairs[:, np.vecdot(first, second) >= MIN_FINE_CORRELATION]
 
 
-def split_batches(indices: Rows) -> list[Rows]:
+def _split_batches(indices: Rows) -> list[Rows]:
     """Return `indices` in consecutive parts of `BATCH_SIZE`."""
     return [indices[start : start + BATCH_SIZE] for start in range(0, len(indices), BATCH_SIZE)]
 

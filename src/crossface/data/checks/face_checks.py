@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crossface.data.decoding.image_errors import DoubtfulImageError, ImageError
-from crossface.data.faces.alignment import NO_GEOMETRY, CropConfig, Floats, crop_face
+from crossface.data.faces.alignment import CropConfig, Floats, build_box_geometry, crop_face
 from crossface.data.faces.detection import convert_frame
 from crossface.data.faces.face_scores import (
     FRAMING,
@@ -24,12 +24,13 @@ from crossface.data.faces.face_scores import (
     WINDOW_MARGIN,
     WINDOW_SIDE,
     normalize_contrast,
+    score_face,
     score_windows,
 )
-from crossface.data.faces.geometry import BOX_HINT, MIN_FACE_SIDE, normalize_geometry
+from crossface.data.faces.geometry import BOX_HINT, MIN_FACE_SIDE
 from crossface.data.samples import LANDMARKS
 from crossface.data.spectra import VISIBLE
-from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
+from crossface.data.thermal.intensity import Camera
 
 WINDOW = CropConfig(size=2 * WINDOW_SIDE, width=None, margin=WINDOW_MARGIN, grey=True)
 SURE_LOGIT = 1  # from here an output needs no other explanation, so an ordinary crop costs one pass of the network
@@ -70,22 +71,17 @@ class Face(NamedTuple):
 
 
 def extract_face(
-    image: Image.Image,
-    spectrum: str,
-    config: CropConfig,
-    geometry: Floats = NO_GEOMETRY,
-    camera: Camera = DEFAULT_CAMERA,
-) -> NDArray[np.uint8]:
-    """Return the (height, width, 3) crop of `crop_face`, whose arguments these are, if it holds a usable face.
+    image: Image.Image, spectrum: str, config: CropConfig, geometry: Floats, camera: Camera, is_detected: bool = False
+) -> Face:
+    """Return the `Face` of `crop_face`, whose arguments these are, if it is usable.
 
     Raises:
-        ImageError: If `normalize_geometry` or `crop_face` does, or `find_face_error` finds one.
+        ImageError: If `crop_face` does, or `find_face_error` finds one.
     """
-    geometry = np.array(normalize_geometry(geometry.tolist()))
-    face = Face(geometry, crop_face(image, spectrum, config, geometry, camera))
+    face = Face(geometry, crop_face(image, spectrum, config, geometry, camera), is_detected)
     if error := find_face_error(face, image, spectrum, config, camera):
         raise error
-    return face.crop
+    return face
 
 
 def find_face_error(
@@ -180,28 +176,23 @@ def _measure_box_margin(
         return {}
     image = read_image()
     if config.margin < WINDOW_MARGIN:  # a tighter crop looks badly framed whatever its box
-        window = crop_face(image, spectrum, WINDOW, face.geometry, camera)
-        if (framing := score_windows(normalize_contrast(window[..., 0])[None])[0, 0, 0, FRAMING]) >= max_framing:
+        framing = score_face(crop_face(image, spectrum, WINDOW, face.geometry, camera)[..., 0])[FRAMING]
+        if framing >= max_framing:
             return {}
     return {BOX_FORMAT: _compute_margin(_score_other_box_formats(image, box, spectrum, camera), framing)}
 
 
 def has_small_face(image: Image.Image) -> bool:
     """Return whether an 8-bit `image` clearly shows a face of at most `MAX_FRAME_FACE_FRACTION` of its shorter side."""
-    return _score_small_faces(image) > MIN_FRAME_LOGIT
-
-
-def _score_small_faces(image: Image.Image) -> float:
-    """Return the best logit over a pyramid of windows, which have at least half of `WINDOW_SIDE` pixels."""
-    side, logits = MAX_FRAME_FACE_FRACTION * min(image.size), [-np.inf]
-    if side < (min_side := max(WINDOW_SIDE / 2, max(image.size) / MAX_FRAME_WINDOW_COUNT)):
-        return logits[0]
+    side = MAX_FRAME_FACE_FRACTION * min(image.size)
+    min_side = max(WINDOW_SIDE / 2, max(image.size) / MAX_FRAME_WINDOW_COUNT)
     gray = np.asarray(image.convert("L").reduce(max(int(min_side / WINDOW_SIDE), 1)))
     while side >= min_side:
         width, height = (round(length * WINDOW_SIDE / side) for length in image.size)
-        logits.append(float(score_windows(normalize_contrast(gray, (width, height))[None]).min(axis=-1).max()))
+        if score_windows(normalize_contrast(gray, (width, height))[None]).min(axis=-1).max() > MIN_FRAME_LOGIT:
+            return True
         side /= 1.3
-    return max(logits)
+    return False
 
 
 def _compute_margin(alternative: float, given: float) -> float:
@@ -233,15 +224,12 @@ def _is_blank(gray: NDArray[np.uint8]) -> bool:
 
 def _score_other_box_formats(image: Image.Image, box: Floats, spectrum: str, camera: Camera) -> float:
     """Return the best framing logit of `box` as a corner and a size, as a center and a size, or as y1, x1, y2, x2."""
-    position, size, logits = box[:2], box[2:], [-np.inf]
-    for corners in (
-        np.r_[position, position + size],
-        np.r_[position - size / 2, position + size / 2],
-        box[[1, 0, 3, 2]],
-    ):
+    (position, size), logits = box.reshape(2, 2), [-np.inf]
+    centered = np.r_[position - size / 2, position + size / 2]
+    for corners in (np.r_[position, position + size], centered, box[[1, 0, 3, 2]]):
         overhang = np.r_[-corners[:2], corners[2:] - image.size].max()
         if (side := (corners[2:] - corners[:2]).min()) >= MIN_FACE_SIDE and overhang < side / 4:
             with suppress(ImageError):  # the colors of that region may fit no palette
-                crop = crop_face(image, spectrum, WINDOW, np.r_[NO_GEOMETRY[: len(LANDMARKS)], corners], camera)
-                logits.append(score_windows(normalize_contrast(crop[..., 0])[None])[0, 0, 0, FRAMING])
+                crop = crop_face(image, spectrum, WINDOW, build_box_geometry(corners), camera)
+                logits.append(score_face(crop[..., 0])[FRAMING])
     return max(logits)

@@ -4,18 +4,15 @@ Descriptors are integers whose products float32 holds exactly, so that no result
 """
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
-import joblib
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from crossface.data.cache.crops import Crops
-from crossface.data.checks.duplicates import compute_descriptors, split_batches
+from crossface.data.checks.duplicates import compute_descriptors, label_components, map_crop_batches
 from crossface.data.samples import Rows
-from crossface.runtime.progress import create_progress_bar
 
 BAND = 4, 16  # of DCT frequencies: lower ones are alike in all faces, and higher ones change with a shift of a pixel
 SCALE = 1024  # the length of a descriptor
@@ -31,15 +28,10 @@ Descriptors = NDArray[np.int16]
 def describe_crops(crops: Crops, rows: Rows) -> Descriptors:
     """Return a descriptor of the thumbnail of each of one or more `rows`, reading `crops` in batches."""
 
-    def describe_batch(batch: Rows) -> Descriptors:
-        return np.rint(SCALE * compute_descriptors(crops[batch], BAND, np.float64)).astype(np.int16)
+    def describe_batch(pixels: NDArray[np.uint8]) -> Descriptors:
+        return np.rint(SCALE * compute_descriptors(pixels, BAND, np.float64)).astype(np.int16)
 
-    blocks = []
-    with ThreadPoolExecutor(joblib.cpu_count()) as pool, create_progress_bar("Selecting", len(rows)) as bar:
-        for block in pool.map(describe_batch, split_batches(rows)):
-            blocks.append(block)
-            bar.update(len(block))
-    return np.concatenate(blocks)
+    return np.concatenate(list(map_crop_batches(describe_batch, crops, rows, "Selecting")))
 
 
 def compute_distances(descriptors: Descriptors) -> NDArray[np.float32]:
@@ -66,9 +58,7 @@ def find_chains(descriptors: Descriptors) -> Rows:
             labels = connected_components(csr_array(compute_distances(descriptors[leaf]) <= radius))[1]
             tree_roots[leaf] = leaf[np.unique(labels, return_index=True)[1]][labels]
     tree_links = np.stack([np.tile(np.arange(count), TREE_COUNT), roots.ravel()])
-    sources, targets = np.concatenate([tree_links, *_iter_lag_links(descriptors, LAG_RADIUS_RATIO * radius)], axis=1)
-    graph = coo_array((np.ones(len(sources)), (sources, targets)), (count, count))
-    return np.asarray(connected_components(graph)[1], np.intp)
+    return label_components([tree_links, *_iter_lag_links(descriptors, LAG_RADIUS_RATIO * radius)], count)
 
 
 def _iter_lag_links(descriptors: Descriptors, radius: float) -> Iterator[Rows]:

@@ -10,7 +10,9 @@ import cv2
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags
+
+from crossface.data.decoding.image_errors import check_pixel_count
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # classic and BigTIFF, in both byte orders
 TIFF_PHOTOMETRICS = (tifffile.PHOTOMETRIC.MINISWHITE, tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
@@ -26,38 +28,23 @@ class DecodedPixels(NamedTuple):
     orientation: int
 
 
-def decode_tiff(file: Path, max_pixel_count: int) -> DecodedPixels | None:
-    """Decode the first full-resolution page of a gray or RGB TIFF whose samples are signed or have over 8 bits.
+def decode_tiff(file: Path) -> DecodedPixels | None:
+    """Decode the first full-resolution page of a TIFF, as `decode_tiff_page` does."""
+    with tifffile.TiffFile(file) as tiff:
+        pages = (page for page in tiff.pages if isinstance(page, tifffile.TiffPage) and not page.is_reduced)
+        return decode_tiff_page(next(pages, tiff.pages.first))
+
+
+def decode_tiff_page(page: tifffile.TiffPage) -> DecodedPixels | None:
+    """Decode a gray or RGB `page` whose samples are signed or have over 8 bits, with NaN for GDAL's no-data value.
 
     Returns:
-        The pixels, with NaN for GDAL's no-data value, or None if `file` is any other kind of file.
-
-    Raises:
-        OSError: If `file` cannot be opened.
-        ValueError: If the TIFF is corrupt.
-        Image.DecompressionBombError: If the page has more than `max_pixel_count` pixels.
+        The pixels, or None if the page is one for Pillow.
     """
-    with file.open("rb") as stream:
-        if stream.read(4) not in TIFF_SIGNATURES:
-            return None
-        stream.seek(0)
-        try:
-            with tifffile.TiffFile(stream) as tiff:
-                pages = (page for page in tiff.pages if isinstance(page, tifffile.TiffPage) and not page.is_reduced)
-                return decode_tiff_page(next(pages, tiff.pages.first), max_pixel_count)
-        except Image.DecompressionBombError:
-            raise
-        except Exception as error:  # tifffile and its codecs have no common base class for corrupt data
-            raise ValueError(error) from error
-
-
-def decode_tiff_page(page: tifffile.TiffPage, max_pixel_count: int) -> DecodedPixels | None:
-    """Decode one `page` as `decode_tiff` does, or return None if it is one for Pillow."""
     is_plain = np.max(page.bitspersample) <= 8 and page.sampleformat == tifffile.SAMPLEFORMAT.UINT
     if is_plain or page.photometric not in TIFF_PHOTOMETRICS:
         return None
-    if page.imagewidth * page.imagelength > max_pixel_count or page.size > 4 * max_pixel_count:
-        raise Image.DecompressionBombError
+    check_pixel_count(max(page.imagewidth * page.imagelength, page.size / 4))
     pixels = page.asarray(squeeze=False, maxworkers=1)  # (planes, depth, height, width, interleaved samples)
     pixels = np.moveaxis(pixels[:, 0], 0, -1).reshape(page.imagelength, page.imagewidth, -1)
     if "GDAL_NODATA" in page.tags and (is_missing := pixels == page.nodata).any():

@@ -12,9 +12,8 @@ from crossface.data.decoding.flir_records import (
     FlirRecords,
     build_radiometric_image,
     read_records,
-    translate_flir_errors,
 )
-from crossface.data.decoding.image_errors import ImageError
+from crossface.data.decoding.image_errors import ImageError, translate_errors
 from crossface.data.decoding.registration import find_view
 from crossface.data.spectra import VISIBLE
 
@@ -34,12 +33,11 @@ def decode_flir_jpeg(picture: Image.Image, spectrum: str | None) -> Image.Image 
         itself is the image: it has no temperatures, or it is the photograph that `spectrum` selects.
 
     Raises:
-        ImageError: If the segments are corrupt, the picture does not show the temperatures, or there is no photograph.
+        ImageError: If the picture does not show the temperatures, or there is no photograph.
     """
     if (records := _read_segments(picture)) is None or THERMAL_RECORD not in records.spans:
         return None
-    with translate_flir_errors():
-        celsius = records.decode_temperatures()
+    celsius = records.decode_temperatures()
     view, residual = find_view(celsius, picture)
     if spectrum == VISIBLE:
         image = _select_photo(records, picture, residual)
@@ -59,7 +57,7 @@ def decode_flir_jpeg(picture: Image.Image, spectrum: str | None) -> Image.Image 
 
 def has_embedded_photo(file: str) -> bool:
     """Return whether `file` is a FLIR JPEG that holds a photograph, and so an image of each of two spectra."""
-    with suppress(OSError, ImageError), Image.open(file) as picture:
+    with suppress(ImageError), translate_errors("image", ""), Image.open(file) as picture:
         return (records := _read_segments(picture)) is not None and PHOTO_RECORD in records.spans
     return False
 
@@ -68,10 +66,9 @@ def _read_segments(picture: Image.Image) -> FlirRecords | None:
     segments = [data for name, data in getattr(picture, "applist", ()) if name == "APP1" and data[:5] == SEGMENT_MAGIC]
     if not segments:
         return None
-    with translate_flir_errors():
-        segments.sort(key=lambda data: data[6])
-        if [data[6] for data in segments] != list(range(segments[0][7] + 1)):
-            raise ValueError("A FLIR segment is missing or repeated")
+    segments.sort(key=lambda data: data[6])
+    if [data[6] for data in segments] != list(range(segments[0][7] + 1)):
+        raise ValueError("A FLIR segment is missing or repeated")
     return read_records(BytesIO(b"".join(data[8:] for data in segments)))
 
 
@@ -84,7 +81,6 @@ def _select_photo(records: FlirRecords, picture: Image.Image, thermal_residual: 
             "The FLIR JPEG is given as visible, but is a thermal image with no embedded photograph",
             "Give it as thermal, or use the separate photograph that the camera saved.",
         )
-    with translate_flir_errors():
-        photo = records.decode_photo()
+    photo = records.decode_photo()
     _, photo_residual = find_view(np.asarray(photo.convert("F")), picture)
     return None if photo_residual < min(thermal_residual, MAX_RESIDUAL) else photo

@@ -1,12 +1,11 @@
 """FLIR's record container (FFF): an `.fff` file, a frame of a `.seq` or `.csq` file, or a JPEG's FLIR segments.
 
-flyr reads the calibration and converts counts to temperatures. The record directory is read here, as flyr reads only a
-JPEG's, and only in big-endian order.
+flyr converts counts to temperatures. The records are read here, as flyr reads only a JPEG's, in one byte order.
+Malformed data raises any exception, for `translate_errors`.
 """
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from io import SEEK_END, BytesIO
 from typing import BinaryIO
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from crossface.data.decoding.extras import require_extra
 from crossface.data.decoding.image_errors import ImageError
 from crossface.data.decoding.raw_frames import correct_byte_order
 
@@ -27,22 +27,19 @@ RECORD_ALIGNMENT = 4  # a record's size includes padding, which the last record 
 MAX_PADDING_SIZE = 4096  # between the frames of a sequence
 PNG_MAGIC, JPEG_LS_MAGIC = b"\x89PNG", b"\xff\xd8\xff\xf7"
 IS_RADIOMETRIC = "is_radiometric"  # a key of `Image.info`: the pixels are degrees Celsius, whatever the camera's config
-
-
-@contextmanager
-def translate_flir_errors() -> Iterator[None]:
-    """Re-raise the errors of parsing malformed records as an `ImageError`."""
-    try:
-        yield
-    except (ValueError, LookupError, ArithmeticError, OSError, SyntaxError, RuntimeError, struct.error) as error:
-        raise ImageError(
-            "The FLIR temperature data is truncated or corrupt", "Copy the file from the camera again, or leave it out."
-        ) from error
+# The calibration record's fields from offset 32, by flyr's names.
+CALIBRATION_LAYOUT = "6f4xf24x3f12x5f644xif"
+CALIBRATION_FIELDS = (
+    *("emissivity", "object_distance", "reflected_apparent_temperature", "atmospheric_temperature"),
+    *("ir_window_temperature", "ir_window_transmission", "relative_humidity", "planck_r1", "planck_b", "planck_f"),
+    *(f"atmospheric_trans_{name}" for name in ("alpha1", "alpha2", "beta1", "beta2", "x")),
+    *("planck_o", "planck_r2"),
+)
 
 
 @dataclass(frozen=True)
 class FlirRecords:
-    """The records of one container, which are read on demand. Methods are for use within `translate_flir_errors`.
+    """The records of one container, which are read on demand.
 
     Attributes:
         stream: The open file.
@@ -56,12 +53,13 @@ class FlirRecords:
 
     def decode_temperatures(self) -> NDArray[np.float32]:
         """Return (height, width) degrees Celsius. A count outside the calibration's domain gives NaN."""
+        require_extra("flir")
         from flyr import FlyrThermogram
-        from flyr.thermal import parse_camera_info
 
         record, byte_order = self._read_record(CALIBRATION_RECORD)
-        words = np.frombuffer(record, f"{byte_order}u4", len(record) // 4).astype("<u4")  # as flyr expects them
-        calibration = parse_camera_info(BytesIO(words.tobytes()), (0, CALIBRATION_RECORD, 0, len(record)))
+        values = struct.unpack_from(byte_order + CALIBRATION_LAYOUT, record, RECORD_HEADER_SIZE)
+        calibration = dict(zip(CALIBRATION_FIELDS, values, strict=True))
+        calibration |= {name: round(value, 2) for name, value in calibration.items() if name.endswith("temperature")}
         if calibration["relative_humidity"] > 2:  # some cameras store a percentage
             calibration["relative_humidity"] /= 100
         with np.errstate(all="ignore"):
@@ -109,30 +107,29 @@ def read_records(stream: BinaryIO, start: int = 0) -> FlirRecords:
     """Read the directory of the container at the offset `start` of `stream`.
 
     Raises:
-        ImageError: If there is no container, or it extends past the end of `stream`.
+        ValueError: If there is no container, or it extends past the end of `stream`.
     """
-    with translate_flir_errors():
-        stream_size = stream.seek(0, SEEK_END)
-        stream.seek(start)
-        header = stream.read(HEADER_SIZE)
-        byte_order = "<" if header[20] else ">"
-        version, directory_offset, entry_count = struct.unpack_from(f"{byte_order}3I", header, 20)
-        directory_end = start + directory_offset + ENTRY_SIZE * entry_count
-        if not header.startswith(MAGIC) or not 100 <= version < 200 or directory_end > stream_size:
-            raise ValueError("Invalid container header")
-        stream.seek(start + directory_offset)
-        entries = struct.iter_unpack(f"{byte_order}H10x2I12x", stream.read(ENTRY_SIZE * entry_count))
-        records = [(record_type, (start + offset, size)) for record_type, offset, size in entries if record_type]
-        if (end := max(directory_end, *(sum(span) for _, span in records))) > stream_size + RECORD_ALIGNMENT:
-            raise ValueError("A record extends past the end of the data")
-        return FlirRecords(stream, dict(reversed(records)), end)
+    stream_size = stream.seek(0, SEEK_END)
+    stream.seek(start)
+    header = stream.read(HEADER_SIZE)
+    byte_order = "<" if header[20] else ">"
+    version, directory_offset, entry_count = struct.unpack_from(f"{byte_order}3I", header, 20)
+    directory_end = start + directory_offset + ENTRY_SIZE * entry_count
+    if not header.startswith(MAGIC) or not 100 <= version < 200 or directory_end > stream_size:
+        raise ValueError("Invalid container header")
+    stream.seek(start + directory_offset)
+    entries = struct.iter_unpack(f"{byte_order}H10x2I12x", stream.read(ENTRY_SIZE * entry_count))
+    records = [(record_type, (start + offset, size)) for record_type, offset, size in entries if record_type]
+    if (end := max(directory_end, *(sum(span) for _, span in records))) > stream_size + RECORD_ALIGNMENT:
+        raise ValueError("A record extends past the end of the data")
+    return FlirRecords(stream, dict(reversed(records)), end)
 
 
 def iter_containers(stream: BinaryIO) -> Iterator[FlirRecords]:
     """Yield each container with a thermal image in an `.fff`, `.seq` or `.csq` file.
 
     Raises:
-        ImageError: If `stream` is in another format, or when a truncated or corrupt container is reached.
+        ImageError: If `stream` is in another format, or has no thermal image.
     """
     stream.seek(offset := 0)
     if stream.read(len(MAGIC)) != MAGIC:

@@ -7,22 +7,8 @@ VENDOR_FORMATS = {
 }
 IMAGE_SUFFIXES = (
     *(".png", ".apng", ".bmp", ".dib", ".gif", ".webp", ".qoi", ".tga", ".tif", ".tiff", ".btf"),
-    *(
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".jif",
-        ".pjpeg",
-        ".pjp",
-        ".mpo",
-        ".jp2",
-        ".j2k",
-        ".j2c",
-        ".jpf",
-        ".jpx",
-        ".jpc",
-    ),
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp", ".mpo"),
+    *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx", ".jpc"),  # JPEG 2000
     *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".pcx", ".sgi", ".ras"),
     *(".avif", ".avifs", ".heic", ".heics", ".heif", ".heifs", ".hif"),
     ".fff",

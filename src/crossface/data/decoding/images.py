@@ -1,31 +1,33 @@
 """Image decoding that preserves a thermal camera's bit depth."""
 
-import struct
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-import pillow_heif
 from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from crossface.data.decoding.decoders import DecodedPixels, decode_plain_png, decode_tiff, decode_with_opencv
+from crossface.data.decoding.decoders import (
+    TIFF_SIGNATURES,
+    DecodedPixels,
+    decode_plain_png,
+    decode_tiff,
+    decode_with_opencv,
+)
+from crossface.data.decoding.extras import require_extra
 from crossface.data.decoding.flir_jpeg import decode_flir_jpeg
-from crossface.data.decoding.flir_records import build_radiometric_image, iter_containers, translate_flir_errors
+from crossface.data.decoding.flir_records import build_radiometric_image, iter_containers
 from crossface.data.decoding.grids import GRID_SUFFIXES, read_grid
-from crossface.data.decoding.image_errors import ImageError
+from crossface.data.decoding.image_errors import ImageError, check_pixel_count, translate_errors
 from crossface.data.decoding.image_errors import add_error_context as add_error_context
 from crossface.data.decoding.image_formats import VENDOR_FORMATS
 from crossface.data.decoding.raw_frames import correct_byte_order, remove_telemetry
 from crossface.data.decoding.video_formats import is_video
 
-MAX_PIXEL_COUNT = 80_000_000
+HEIF_SIGNATURES = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")  # from the fifth byte; AVIF shares the last two
 FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
 MAX_OVERSHOOT = 1.5  # resampling and sharpening take float pixels up to this multiple of their full scale
 MAX_HIGHLIGHT = 4  # float pixels whose 99th percentile is at most this have a full scale of 1
-
-pillow_heif.register_heif_opener()  # libheif applies a HEIF file's rotation, and the plug-in resets its EXIF tag
 
 
 def decode_image(file: Path, spectrum: str | None = None) -> Image.Image:
@@ -40,27 +42,32 @@ def decode_image(file: Path, spectrum: str | None = None) -> Image.Image:
 
     Raises:
         ImageError: If `file` is unreadable, corrupt, in an unknown format, larger than `MAX_PIXEL_COUNT`, or a video.
+        CrossfaceError: If its format needs an extra that is not installed.
     """
-    if is_video(file):
+    if is_video(file := Path(file)):
         raise ImageError("The file is a video or a multi-page TIFF, where one image is needed", "Export one frame.")
-    if (suffix := Path(file).suffix.lower()) in VENDOR_FORMATS:
+    if (suffix := file.suffix.lower()) in VENDOR_FORMATS:
         raise ImageError(
             f"{VENDOR_FORMATS[suffix]} {suffix} files cannot be read",
             "Export the temperatures as CSV or TIFF with the camera's software.",
         )
-    try:
+    with translate_errors("image", "Copy it again, export it as PNG or TIFF, or leave it out."):
         if suffix in GRID_SUFFIXES:
-            if (grid := read_grid(Path(file))).size > MAX_PIXEL_COUNT * 3:
-                raise Image.DecompressionBombError
+            check_pixel_count((grid := read_grid(file)).size / 3)
             return convert_array(np.array(grid))
-        if suffix == ".fff":
-            with Path(file).open("rb") as stream, translate_flir_errors():
+        with file.open("rb") as stream:
+            if suffix == ".fff":
                 return build_radiometric_image(next(iter_containers(stream)).decode_temperatures())
-        if decoded := decode_tiff(Path(file), MAX_PIXEL_COUNT):
+            header = stream.read(64)
+        if header.startswith(TIFF_SIGNATURES) and (decoded := decode_tiff(file)):
             return convert_decoded_pixels(decoded)
+        if header.startswith(HEIF_SIGNATURES, 4) and b"avif" not in header:
+            require_extra("heif")
+            from pillow_heif import register_heif_opener
+
+            register_heif_opener()  # libheif applies the rotation, and the plug-in resets the EXIF tag
         with Image.open(file) as image:
-            if image.width * image.height > MAX_PIXEL_COUNT:
-                raise Image.DecompressionBombError
+            check_pixel_count(image.width * image.height)
             if embedded_image := decode_flir_jpeg(image, spectrum):
                 return embedded_image
             if decoded := decode_with_opencv(file, image) or decode_plain_png(file, image):
@@ -68,15 +75,6 @@ def decode_image(file: Path, spectrum: str | None = None) -> Image.Image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return normalize_pillow_image(image)
-    except Image.DecompressionBombError as error:
-        raise ImageError(f"The image has more than {MAX_PIXEL_COUNT:,} pixels", "Scale it down.") from error
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error, cv2.error) as error:
-        if cause := getattr(error, "strerror", None):
-            raise ImageError(f"Cannot read the image ({cause})", "Check its path and permissions.") from error
-        raise ImageError(
-            "Cannot decode the image, which is truncated, corrupt or in an unknown format",
-            "Copy it again, export it as PNG or TIFF, or leave it out.",
-        ) from error
 
 
 def normalize_pillow_image(image: Image.Image) -> Image.Image:
@@ -111,12 +109,8 @@ def convert_array(pixels: ArrayLike) -> Image.Image:
         ImageError: If `pixels` is empty, has another shape or dtype, or is standardized color.
     """
     array = np.asarray(pixels)
-    if (
-        not array.size
-        or array.dtype.kind not in "uif"
-        or array.ndim < 2
-        or array.shape[2:] not in ((), (1,), (2,), (3,), (4,))
-    ):
+    has_image_shape = array.size and array.ndim >= 2 and array.shape[2:] in ((), (1,), (2,), (3,), (4,))
+    if not has_image_shape or array.dtype.kind not in "uif":
         raise ImageError(
             f"An array of {array.dtype} with the shape {array.shape} is no image",
             "Pass (height, width) or (height, width, 3) numbers.",

@@ -1,42 +1,31 @@
 """Videos, FLIR sequences, and TIFF and NumPy stacks as lazy streams of frames."""
 
 import math
-import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import tifffile
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from crossface.data.decoding.decoders import decode_tiff_page
-from crossface.data.decoding.flir_records import build_radiometric_image, iter_containers, translate_flir_errors
+from crossface.data.decoding.extras import require_extra
+from crossface.data.decoding.flir_records import build_radiometric_image, iter_containers
 from crossface.data.decoding.grids import map_array
-from crossface.data.decoding.images import MAX_PIXEL_COUNT, ImageError, convert_array, convert_decoded_pixels
+from crossface.data.decoding.image_errors import ImageError, translate_errors
+from crossface.data.decoding.images import convert_array, convert_decoded_pixels
 from crossface.data.decoding.video_formats import (
     FLIR_SEQUENCE_SUFFIXES,
+    HINT,
+    NOMINAL_FRAME_RATE,
     TIFF_SUFFIXES,
-    TiffStackError,
+    FrameFilter,
     list_frame_pages,
 )
-
-if TYPE_CHECKING:
-    import av
-    from av.container import InputContainer
-
-NOMINAL_FRAME_RATE = 10  # frames per second, for a file that stores no times
-MAX_PENDING_PACKET_COUNT = 32
-MAX_MISSING_SECONDS = 0.25  # audio padding and rounding make a complete file end this long before its stated duration
-# Playlist formats are excluded, as they make FFmpeg open other files or URLs.
-CONTAINER_FORMATS = "mov,avi,matroska,asf,flv,mpeg,mpegts,mpegvideo,m4v,mjpeg,jpeg_pipe,h264,hevc"
-HINT = "Copy it again, export it with another codec, or leave it out."
-
-# From a frame's index, its time, and whether it decodes without its predecessors, to whether it is yielded.
-type FrameFilter = Callable[[int, float, bool], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +43,17 @@ class Frame:
     image: Image.Image
 
 
-class Video(ABC):
+@dataclass(frozen=True)
+class Video:
     """An open video, from `open_video`. Its frames can be iterated once, in order.
 
     Attributes:
         duration: The length in seconds that the file states, or None.
-        has_timestamps: False if the file stores no times, so that they assume `NOMINAL_FRAME_RATE`.
+        decode_frames: Yields the fields of each `Frame` that a filter selects.
     """
 
     duration: float | None
-    has_timestamps = True
-    _prefers_keyframes = False  # whether other frames cost so much more that the interval may vary to avoid them
+    decode_frames: Callable[[FrameFilter], Iterator[tuple[int, float, Image.Image]]]
 
     def iter_frames(self, interval: float | Callable[[Frame], float] = 0) -> Iterator[Frame]:
         """Yield frames about `interval` seconds apart, or every frame for 0. The others are not converted.
@@ -76,9 +65,9 @@ class Video(ABC):
         """
         last_time, seconds = -math.inf, 0.0
 
-        def is_due(index: int, time: float, is_keyframe: bool) -> bool:
+        def is_due(index: int, time: float, is_cheap: bool) -> bool:
             nonlocal last_time
-            tolerance = 1 if self._prefers_keyframes and not is_keyframe else -0.01
+            tolerance = -0.01 if is_cheap else 1  # the interval may double, to reach a keyframe
             if 0 <= time - last_time < seconds * (1 + tolerance):
                 return False
             last_time = time
@@ -104,214 +93,83 @@ class Video(ABC):
             yield frame
 
     def _iter_checked_frames(self, is_selected: FrameFilter) -> Iterator[Frame]:
-        with _translate_errors():
-            yield from self._decode_frames(is_selected)
-
-    @abstractmethod
-    def _decode_frames(self, is_selected: FrameFilter) -> Iterator[Frame]: ...
+        with translate_errors("video", HINT):
+            yield from (Frame(*fields) for fields in self.decode_frames(is_selected))
 
 
 @contextmanager
 def open_video(file: Path) -> Iterator[Video]:
-    """Open a file for which `is_video` is true. Memory use does not depend on its length.
+    """Open a file for which `is_video` is true. Its pixels are read frame by frame.
 
     Raises:
         ImageError: If `file` is unreadable, corrupt or has no video stream. `add_error_context` adds its name.
+        CrossfaceError: If its format needs an extra that is not installed.
 
     Example:
         >>> with add_error_context(file), open_video(file) as video:
         ...     times = [frame.time for frame in video.iter_frames(interval=0.5)]
     """
     with ExitStack() as resources:
-        with _translate_errors():
-            if (suffix := Path(file).suffix.lower()) in TIFF_SUFFIXES:
-                video: Video = _TiffStack(Path(file), resources)
-            elif suffix in FLIR_SEQUENCE_SUFFIXES:
-                video = _FlirSequence(Path(file), resources)
-            elif suffix == ".npy":
-                video = _ArrayStack(Path(file))
-            else:
-                import av  # FFmpeg's libraries are slow to load
-
-                options = {"protocol_whitelist": "file", "format_whitelist": CONTAINER_FORMATS}
-                video = _ContainerVideo(resources.enter_context(av.open(Path(file), container_options=options)))
+        with translate_errors("video", HINT):
+            video = _open_format(Path(file), resources)
         yield video
 
 
-@contextmanager
-def _translate_errors() -> Iterator[None]:
-    try:
-        yield
-    except ImageError:
-        raise
-    except TiffStackError as error:
-        raise ImageError(str(error), "Copy it again, save its pages as separate files, or leave it out.") from error
-    except Image.DecompressionBombError as error:
-        raise ImageError(f"A frame has more than {MAX_PIXEL_COUNT:,} pixels", "Scale the video down.") from error
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise ImageError(f"Cannot read the video ({error.strerror})", "Check its path and permissions.") from error
-    except Exception as error:  # FFmpeg, tifffile, its codecs and Pillow have no common base class for corrupt data
-        description = "Cannot decode the video, which is truncated, corrupt or in an unknown format"
-        raise ImageError(description, HINT) from error
+def _open_format(file: Path, resources: ExitStack) -> Video:
+    if (suffix := file.suffix.lower()) in TIFF_SUFFIXES:
+        return _open_tiff_stack(file, resources)
+    if suffix in FLIR_SEQUENCE_SUFFIXES:
+        return _open_flir_sequence(file, resources)
+    if suffix == ".npy":  # a map for each frame, so that the pages that were read do not stay resident
+        times = np.arange(len(map_array(file)) + 1) / NOMINAL_FRAME_RATE
+        return _build_stack(times, lambda index: convert_array(np.array(map_array(file)[index])))
+    require_extra("video")
+    from crossface.data.decoding.video_containers import Container
+
+    container = Container(file, resources)
+    return Video(container.duration, container.decode_frames)
 
 
-class _ContainerVideo(Video):
-    def __init__(self, container: InputContainer) -> None:
-        import av
+def _build_stack(times: NDArray[np.floating], decode_frame: Callable[[int], Image.Image]) -> Video:
+    """Return a video with random access. `times` holds the start of each frame, and then the end of the last."""
 
-        streams = [
-            item for item in container.streams.video if av.stream.Disposition.attached_pic not in item.disposition
-        ]
-        if not streams:
-            raise ImageError("The file has no video stream", HINT)
-        self._container, self._stream = container, streams[0]
-        if self._stream.cctx.width * self._stream.cctx.height > MAX_PIXEL_COUNT:
-            raise Image.DecompressionBombError
-        self._frame_period = 1 / float(self._stream.average_rate or self._stream.guessed_rate or NOMINAL_FRAME_RATE)
-        self._start_time = (self._stream.start_time or 0) * float(self._stream.time_base)
-        self.duration = container.duration / av.time_base if container.duration else None
-        self._packet_count = 0
-        # In these codecs, each packet is one frame, in display order.
-        self._prefers_keyframes = self._stream.cctx.codec.name == "ffv1"
-        self._can_skip_packets = self._prefers_keyframes or self._stream.cctx.codec.intra_only
-
-    def _decode_frames(self, is_selected: FrameFilter) -> Iterator[Frame]:
-        import av
-
-        from crossface.data.decoding.video_pixels import convert_video_frame, read_display_matrix
-
-        decode = self._decode_selected_packets if self._can_skip_packets else self._decode_all_packets
-        display_matrix, aspect_ratio = None, float(self._stream.sample_aspect_ratio or 1)
-        for index, time, frame in decode(is_selected):
-            if frame.is_corrupt:
-                raise av.InvalidDataError(0, f"frame {index} is corrupt")
-            display_matrix = display_matrix or read_display_matrix(frame)
-            yield Frame(index, time, convert_video_frame(frame, display_matrix, aspect_ratio))
-        if not self._packet_count:
-            raise ImageError("The video has no frames", HINT)
-
-    def _decode_all_packets(self, is_selected: FrameFilter) -> Iterator[tuple[int, float, av.VideoFrame]]:
-        frames = (frame for packet in self._iter_packets() for frame in packet.decode())
-        time = 0.0
-        for index, frame in enumerate(frames):
-            time = max(time, self._get_time(frame.pts, index))  # AVI stores no presentation times for B-frames
+    def decode_frames(is_selected: FrameFilter) -> Iterator[tuple[int, float, Image.Image]]:
+        for index, time in enumerate(times[:-1].tolist()):
             if is_selected(index, time, True):
-                yield index, time, frame
+                yield index, time, decode_frame(index)
 
-    def _decode_selected_packets(self, is_selected: FrameFilter) -> Iterator[tuple[int, float, av.VideoFrame]]:
-        """Decode a packet only if it is selected, or lies between a selected one and its keyframe."""
-        pending: list[av.Packet[av.VideoStream]] = []
-        is_intra_only = self._stream.cctx.codec.intra_only
-        for index, packet in enumerate(packet for packet in self._iter_packets() if packet.size):
-            is_keyframe = packet.is_keyframe or is_intra_only
-            pending = [packet] if is_keyframe else [*pending, packet]
-            time = self._get_time(packet.pts, index)
-            if (is_yielded := is_selected(index, time, is_keyframe)) or len(pending) > MAX_PENDING_PACKET_COUNT:
-                for item in pending:
-                    frames = item.decode()
-                pending = []
-                if is_yielded:
-                    yield index, time, frames[-1]
-
-    def _get_time(self, timestamp: int | None, index: int) -> float:
-        if timestamp is None:
-            return index * self._frame_period
-        return max(timestamp * float(self._stream.time_base) - self._start_time, 0)
-
-    def _iter_packets(self) -> Iterator[av.Packet[av.VideoStream]]:
-        """Yield the stream's packets, and then raise `ImageError` if the file states that there are more."""
-        end_time = file_end_time = 0.0
-        for packet in self._container.demux():
-            if packet.size and (timestamp := packet.dts if packet.pts is None else packet.pts) is not None:
-                packet_end_time = (timestamp + (packet.duration or 0)) * float(packet.time_base)
-                file_end_time = max(file_end_time, packet_end_time)
-                if packet.stream_index == self._stream.index:
-                    end_time = max(end_time, packet_end_time + (0 if packet.duration else self._frame_period))
-            if packet.stream_index == self._stream.index:
-                if packet.is_corrupt:
-                    raise ImageError("The video is truncated", HINT)
-                self._packet_count += bool(packet.size)
-                yield packet  # type: ignore[misc]
-        if self._is_truncated(end_time, file_end_time):
-            raise ImageError("The video is truncated", HINT)
-
-    def _is_truncated(self, end_time: float, file_end_time: float) -> bool:
-        """Compare the header with the packets' `end_time` in this stream, and `file_end_time` in any."""
-        stream, format_names = self._stream, self._container.format.name.split(",")
-        if "mov" in format_names:  # the index lists the frames that remain after an edit list
-            entries, size = stream.index_entries, self._container.size or math.inf
-            return bool(len(entries)) and entries[-1].pos + entries[-1].size > size
-        if "avi" in format_names:  # `frames` counts dropped frames too, which have no packet
-            is_shorter_than_header = (stream.duration or 0) < stream.frames  # FFmpeg scales it by the file's size
-            return is_shorter_than_header and self._packet_count < stream.frames
-        if self._container.duration_estimation_method != "stream" or not self.duration:
-            return False
-        if match := re.fullmatch(r"(\d+):(\d+):([\d.]+)", stream.metadata.get("DURATION", "")):
-            stream_duration = float(np.dot(list(map(float, match.groups())), [3600, 60, 1]))
-            if stream_duration <= self.duration + 0.001:  # a remuxed excerpt may keep the tag of its source
-                return end_time < stream_duration - self._frame_period / 2
-        return max(end_time, file_end_time) < self.duration - max(MAX_MISSING_SECONDS, 1.5 * self._frame_period)
+    return Video(float(times[-1]), decode_frames)
 
 
-class _TiffStack(Video):
-    def __init__(self, file: Path, resources: ExitStack) -> None:
-        self._file, self._resources = file, resources
-        self._tiff = resources.enter_context(tifffile.TiffFile(file))
-        self._pillow_image: Image.Image | None = None
-        self._pages = list_frame_pages(self._tiff)
-        last_page = self._tiff.pages[min(self._pages[-1], len(self._tiff.pages) - 1)]
-        if np.add(last_page.dataoffsets, last_page.databytecounts).max() > self._tiff.filehandle.size:
-            raise ImageError("The video is truncated", HINT)
-        metadata = self._tiff.imagej_metadata or {}
-        period = metadata.get("finterval") or 1 / (metadata.get("fps") or math.inf)
-        self.has_timestamps, self._frame_period = period > 0, period if period > 0 else 1 / NOMINAL_FRAME_RATE
-        self.duration = len(self._pages) * self._frame_period
+def _open_tiff_stack(file: Path, resources: ExitStack) -> Video:
+    tiff = resources.enter_context(tifffile.TiffFile(file))
+    pages, open_with_pillow = list_frame_pages(tiff), cache(lambda: resources.enter_context(Image.open(file)))
+    last_page = tiff.pages[min(pages[-1], len(tiff.pages) - 1)]
+    if np.add(last_page.dataoffsets, last_page.databytecounts).max() > tiff.filehandle.size:
+        raise ImageError("The video is truncated", HINT)
 
-    def _decode_frames(self, is_selected: FrameFilter) -> Iterator[Frame]:
-        for index, page_index in enumerate(self._pages):
-            if is_selected(index, time := index * self._frame_period, True):
-                yield Frame(index, time, self._decode_page(page_index))
-
-    def _decode_page(self, page_index: int) -> Image.Image:
-        if page_index >= len(self._tiff.pages):
-            page = self._tiff.pages.first
-            self._tiff.filehandle.seek(page.dataoffsets[0] + page_index * page.nbytes)
-            dtype = np.dtype(page.dtype).newbyteorder(self._tiff.byteorder)
-            return convert_array(self._tiff.filehandle.read_array(dtype, page.size).reshape(page.shape))
-        if decoded := decode_tiff_page(self._tiff.pages[page_index].aspage(), MAX_PIXEL_COUNT):
+    def decode_frame(index: int) -> Image.Image:
+        if pages[index] >= len(tiff.pages):  # stored contiguously after the only page
+            page = tiff.pages.first
+            tiff.filehandle.seek(page.dataoffsets[0] + pages[index] * page.nbytes)
+            dtype = np.dtype(page.dtype).newbyteorder(tiff.byteorder)
+            return convert_array(tiff.filehandle.read_array(dtype, page.size).reshape(page.shape))
+        if decoded := decode_tiff_page(tiff.pages[pages[index]].aspage()):
             return convert_decoded_pixels(decoded)
-        self._pillow_image = self._pillow_image or self._resources.enter_context(Image.open(self._file))
-        self._pillow_image.seek(page_index)
-        return ImageOps.exif_transpose(self._pillow_image)
+        open_with_pillow().seek(pages[index])
+        return ImageOps.exif_transpose(open_with_pillow())
+
+    metadata = tiff.imagej_metadata or {}
+    period = metadata.get("finterval") or 1 / (metadata.get("fps") or math.inf)
+    return _build_stack(np.arange(len(pages) + 1) * (period if period > 0 else 1 / NOMINAL_FRAME_RATE), decode_frame)
 
 
-class _FlirSequence(Video):
-    def __init__(self, file: Path, resources: ExitStack) -> None:
-        self._stream = resources.enter_context(Path.open(file, "rb"))
-        with translate_flir_errors():
-            times = np.fromiter((records.read_timestamp() for records in iter_containers(self._stream)), float)
-        self.has_timestamps = bool(times[-1] > times[0] and (np.diff(times) >= 0).all())
-        self._times = times - times[0] if self.has_timestamps else np.arange(len(times)) / NOMINAL_FRAME_RATE
-        frame_period = np.median(np.diff(self._times)) if self.has_timestamps else 1 / NOMINAL_FRAME_RATE
-        self.duration = float(self._times[-1] + frame_period)
-
-    def _decode_frames(self, is_selected: FrameFilter) -> Iterator[Frame]:
-        for index, records in enumerate(iter_containers(self._stream)):
-            if is_selected(index, time := float(self._times[index]), True):
-                with translate_flir_errors():
-                    celsius = records.decode_temperatures()
-                yield Frame(index, time, build_radiometric_image(celsius))
-
-
-class _ArrayStack(Video):
-    has_timestamps = False
-
-    def __init__(self, file: Path) -> None:
-        self._file, self._frame_count = file, len(map_array(file))
-        self.duration = self._frame_count / NOMINAL_FRAME_RATE
-
-    def _decode_frames(self, is_selected: FrameFilter) -> Iterator[Frame]:
-        for index in range(self._frame_count):
-            if is_selected(index, time := index / NOMINAL_FRAME_RATE, True):
-                # A map for each frame, so that the pages that were read do not stay resident.
-                yield Frame(index, time, convert_array(np.array(map_array(self._file)[index])))
+def _open_flir_sequence(file: Path, resources: ExitStack) -> Video:
+    frames = list(iter_containers(resources.enter_context(file.open("rb"))))
+    times = np.array([records.read_timestamp() for records in frames])
+    if times[-1] > times[0] and (np.diff(times) >= 0).all():
+        times -= times[0]
+        times = np.append(times, times[-1] + np.median(np.diff(times)))
+    else:
+        times = np.arange(len(frames) + 1) / NOMINAL_FRAME_RATE
+    return _build_stack(times, lambda index: build_radiometric_image(frames[index].decode_temperatures()))

@@ -2,7 +2,8 @@
 
 import os
 import struct
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from crossface.data.decoding.grids import is_array_stack
+from crossface.data.decoding.image_errors import ImageError
 
 FLIR_SEQUENCE_SUFFIXES = (".seq", ".csq")
 VIDEO_SUFFIXES = (
@@ -21,10 +23,11 @@ VIDEO_SUFFIXES = (
 )
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
 MAX_THUMBNAIL_SCALE = 0.6  # of the largest page's longer side
+NOMINAL_FRAME_RATE = 10  # frames per second, for a file that stores no times
+HINT = "Copy it again, export it in another format, or leave it out."
 
-
-class TiffStackError(ValueError):
-    """The pages of a TIFF are neither one image nor a complete stack. The message is a description without a period."""
+# From a frame's index, its time, and whether it needs no skipped frame to be decoded, to whether it is yielded.
+type FrameFilter = Callable[[int, float, bool], bool]
 
 
 def is_video(file: str | PathLike[str]) -> bool:
@@ -40,7 +43,7 @@ def is_video(file: str | PathLike[str]) -> bool:
     try:
         with tifffile.TiffFile(os.fspath(file)) as tiff:
             return len(list_frame_pages(tiff)) > 1
-    except TiffStackError:
+    except ImageError:
         return True
     except Exception:  # tifffile has no common base class for corrupt data; `decode_image` reports such a file
         return False
@@ -60,21 +63,19 @@ def list_frame_pages(tiff: tifffile.TiffFile) -> Sequence[int]:
 
     Raises:
         ValueError: If it has no pages.
-        TiffStackError: If pages are missing from the end of the file, or the full-size pages differ in size.
+        ImageError: If pages are missing from the end of the file, or the full-size pages differ in size.
     """
     if not tiff.pages:
         raise ValueError("The TIFF has no pages")
-    layouts: dict[tuple[int, int, object], list[int]] = {}
+    layouts: dict[tuple[int, int, object], list[int]] = defaultdict(list)
     for index, item in enumerate(tiff.pages):
         if not ((page := item.aspage()).is_reduced or page.is_mask):
-            layouts.setdefault((page.imagewidth, page.imagelength, (page.dtype, page.samplesperpixel)), []).append(
-                index
-            )
+            layouts[page.imagewidth, page.imagelength, (page.dtype, page.samplesperpixel)].append(index)
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     pointer = tiff.filehandle.read(tiff.tiff.offsetsize)
     is_complete_pointer = len(pointer) == tiff.tiff.offsetsize
     if is_complete_pointer and struct.unpack(tiff.tiff.offsetformat, pointer)[0] + 16 > tiff.filehandle.size:
-        raise TiffStackError("The TIFF is truncated: its last pages are missing")
+        raise ImageError("The TIFF is truncated: its last pages are missing", HINT)
     if len(tiff.pages) == 1 and (frame_count := _count_contiguous_frames(tiff)) > 1:
         return range(frame_count)
     if not layouts:
@@ -82,7 +83,7 @@ def list_frame_pages(tiff: tifffile.TiffFile) -> Sequence[int]:
     largest = max(layouts, key=lambda layout: (max(layout[:2]), len(layouts[layout])))
     for layout in layouts.keys() - {largest}:
         if layout[2] == largest[2] and max(layout[:2]) > MAX_THUMBNAIL_SCALE * max(largest[:2]):
-            raise TiffStackError("The TIFF has several pages that differ in size")
+            raise ImageError("The TIFF has several pages that differ in size", "Save them as separate files.")
     return layouts[largest]
 
 
@@ -95,5 +96,5 @@ def _count_contiguous_frames(tiff: tifffile.TiffFile) -> int:
     if (stored_count := (tiff.filehandle.size - page.dataoffsets[0]) // page.nbytes) < 2:
         return 1
     if stored_count < declared_count:
-        raise TiffStackError("The TIFF is truncated: its last pages are missing")
+        raise ImageError("The TIFF is truncated: its last pages are missing", HINT)
     return int(declared_count)

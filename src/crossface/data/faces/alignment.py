@@ -14,9 +14,9 @@ from crossface.data.decoding.images import ImageError
 from crossface.data.faces.head_pose import LANDMARK_TEMPLATE, LANDMARK_WEIGHTS, fit_yaws, project_landmarks
 from crossface.data.samples import GEOMETRY, LANDMARKS
 from crossface.data.spectra import VISIBLE
-from crossface.data.thermal.face_levels import FACE_MARGIN, Box
 from crossface.data.thermal.intensity import (
     DEFAULT_CAMERA,
+    Box,
     Camera,
     convert_to_intensity,
     convert_to_rgb,
@@ -32,6 +32,7 @@ ARCFACE_TEMPLATE = np.array(
 FILL_VALUES = {"F": np.nan, "L": 0, "RGB": 0}
 NO_GEOMETRY = np.full(len(GEOMETRY), np.nan)
 MIN_INSIDE_FRACTION = 0.5
+FACE_MARGIN = 0.12  # of the region whose spectrum and polarity are checked, whatever `crop.margin` is
 
 Alignment = Literal["default", "pose", "arcface"]
 Floats = NDArray[np.float64]
@@ -86,7 +87,7 @@ def crop_face(
         A (height, width, 3) uint8 array.
 
     Raises:
-        ImageError: If less than half of the face is inside `image`, or a thermal image has an unknown palette.
+        ImageError: If less than half of the face is inside `image`, or its pixels contradict `spectrum` or `camera`.
     """
     if _compute_inside_fraction(geometry, image.size) < MIN_INSIDE_FRACTION:
         raise ImageError(
@@ -100,9 +101,8 @@ def crop_face(
     # An affine warp has no anti-aliasing, so first downsample by an integer factor to about the crop's resolution.
     reduction = np.linalg.norm(affine[:, :2], axis=1).clip(1, image.size).astype(int)
     corners = affine @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]] / reduction[:, None]
-    top_left = (np.floor(corners.min(axis=1)) - 2).clip(0, np.subtract(image.size, 1) // reduction).astype(
-        int
-    ) * reduction
+    max_corner = np.subtract(image.size, 1) // reduction
+    top_left = (np.floor(corners.min(axis=1)) - 2).clip(0, max_corner).astype(int) * reduction
     bottom_right = ((np.ceil(corners.max(axis=1)) + 2) * reduction).clip(top_left + 1, image.size).astype(int)
     box = int(top_left[0]), int(top_left[1]), int(bottom_right[0]), int(bottom_right[1])
     face_box = _compute_face_box(geometry, image.size, config)
@@ -125,6 +125,11 @@ def crop_face(
     if spectrum != VISIBLE:
         warped = Image.fromarray(normalize_intensity(np.asarray(warped)))
     return np.asarray(warped.convert("RGB"))
+
+
+def build_box_geometry(box: Floats) -> Floats:
+    """Return the (14,) `GEOMETRY` values of a face that has a (4,) `box` and no landmarks."""
+    return np.concatenate([NO_GEOMETRY[: len(LANDMARKS)], box])
 
 
 def _compute_inside_fraction(geometry: Floats, image_size: tuple[int, int]) -> float:

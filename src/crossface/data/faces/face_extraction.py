@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from crossface.data.checks.face_checks import Face, find_face_error
+from crossface.data.checks.face_checks import Face, extract_face
 from crossface.data.decoding.images import ImageError
-from crossface.data.faces.alignment import NO_GEOMETRY, CropConfig, Floats, crop_face
+from crossface.data.faces.alignment import CropConfig, Floats, build_box_geometry
 from crossface.data.faces.detection import find_faces
 from crossface.data.faces.dominance import Prominence, find_dominant_face
 from crossface.data.faces.framing import correct_boxes
-from crossface.data.samples import LANDMARKS
 from crossface.data.thermal.intensity import Camera
 
 log = logging.getLogger(__name__)
@@ -55,14 +54,11 @@ def extract_faces(
         boxes = boxes[boxes[:, 0].argsort()]
         if len(boxes) > 1 and not allow_multiple_faces:
             boxes = _select_dominant_box(boxes, image.width, label)[None]
-        geometries = [np.r_[NO_GEOMETRY[: len(LANDMARKS)], box] for box in boxes]
+        geometries = list(map(build_box_geometry, boxes))
     faces, errors = [], []
     for values in geometries:
         try:
-            face = Face(values, crop_face(image, spectrum, config, values, camera), weights is not None)
-            if error := find_face_error(face, image, spectrum, config, camera):
-                raise error
-            faces.append(face)
+            faces.append(extract_face(image, spectrum, config, values, camera, is_detected=weights is not None))
         except ImageError as error:
             errors.append(error)
     if not faces:

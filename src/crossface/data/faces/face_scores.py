@@ -37,8 +37,8 @@ def score_windows(pixels: NDArray[np.float32]) -> Logits:
     Returns:
         (images, rows, columns, 2) logits, whose last axis `PRESENCE` and `FRAMING` index.
     """
-    features = np.ascontiguousarray(pixels)[..., None]
-    for index, ((side, stride, _), (weight, bias)) in enumerate(zip(LAYERS, _load_weights(), strict=True)):
+    features, layers = np.ascontiguousarray(pixels)[..., None], load_layers("crossface.data.faces", "face_scores.npz")
+    for index, ((side, stride, _), (weight, bias)) in enumerate(zip(LAYERS, layers, strict=True)):
         features = np.maximum(features, 0) if index else features
         (count, height, width, channels), (image_step, row_step, column_step, _) = features.shape, features.strides
         shape = count, (height - side) // stride + 1, (width - side) // stride + 1
@@ -48,11 +48,16 @@ def score_windows(pixels: NDArray[np.float32]) -> Logits:
     return features
 
 
+def score_face(gray: NDArray[Any]) -> Logits:
+    """Return the (2,) logits of (height, width) `gray` as one window."""
+    return np.asarray(score_windows(normalize_contrast(gray)[None])[0, 0, 0])
+
+
 @cache
-def _load_weights() -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
-    """Return each layer's (side * side * input channels, output channels) weight, and its bias."""
-    with files("crossface.data.faces").joinpath("face_scores.npz").open("rb") as stream, np.load(stream) as arrays:
+def load_layers(package: str, name: str) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
+    """Return each layer's (inputs, outputs) weight and its bias, from the NumPy archive `name` in `package`."""
+    with files(package).joinpath(name).open("rb") as stream, np.load(stream) as arrays:
         return [
             (arrays[f"weight_{index}"].astype(np.float32), arrays[f"bias_{index}"].astype(np.float32))
-            for index in range(len(LAYERS))
+            for index in range(len(arrays) // 2)
         ]

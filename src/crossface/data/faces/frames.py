@@ -15,13 +15,13 @@ from PIL import Image
 
 from crossface.data.cache import crops
 from crossface.data.cache.store import Source, cache_records
-from crossface.data.checks.face_checks import SURE_LOGIT, WINDOW, Face, find_face_error, has_small_face
+from crossface.data.checks.face_checks import SURE_LOGIT, WINDOW, extract_face, has_small_face
 from crossface.data.decoding.image_errors import DoubtfulImageError, ImageError
-from crossface.data.faces.alignment import NO_GEOMETRY, crop_face
+from crossface.data.faces.alignment import build_box_geometry
 from crossface.data.faces.detection import convert_frame, find_faces, get_detector_weights
-from crossface.data.faces.face_scores import PRESENCE, normalize_contrast, score_windows
+from crossface.data.faces.face_scores import PRESENCE, score_face
 from crossface.data.problems import report_error, report_warning
-from crossface.data.samples import BOX, BOX_TURN, GEOMETRY, LANDMARKS, Dataset, Rows
+from crossface.data.samples import BOX, BOX_TURN, GEOMETRY, Dataset, Rows
 from crossface.data.spectra import NIR
 from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.tracking.frame_sampling import decode_sample_image
@@ -72,14 +72,10 @@ def add_face_boxes(dataset: Dataset, detector: Path | None) -> Dataset:
     )
     for reason, group in failed.groupby("reason"):
         report_warning(f"Frames with {reason} are left out", dataset.resolve_paths(group["path"]), MANUAL_BOX_HINT)
-    failure_counts = (frames["faces"] != 1).groupby(frames["spectrum"]).agg(["sum", "size"])
+    counts = (frames["faces"] != 1).groupby(frames["spectrum"]).agg(["sum", "size"])
     report_error(
         "Most frames of a spectrum do not show one face",
-        [
-            f"{spectrum} ({failure_count:,} of {frame_count:,})"
-            for spectrum, failure_count, frame_count in failure_counts.itertuples()
-            if 2 * failure_count > frame_count
-        ],
+        [f"{spectrum} ({count:,} of {total:,})" for spectrum, count, total in counts.itertuples() if 2 * count > total],
         "If the images are face crops, use data.detect=false. Otherwise rotate any that are not upright, or see "
         "`crossface check` and give boxes. If the faces are doubtful, check their spectrum, or set data.black_hot.",
     )
@@ -111,7 +107,7 @@ def is_whole_frame(image: Image.Image) -> bool:
     if not MIN_CROP_ASPECT <= (aspect := image.height / image.width) <= MAX_CROP_ASPECT:
         return True
     gray = convert_frame(image, NIR, DEFAULT_CAMERA)  # the luminance, as the palette may be unknown
-    presence = score_windows(normalize_contrast(np.asarray(gray))[None])[0, 0, 0, PRESENCE]
+    presence = score_face(np.asarray(gray))[PRESENCE]
     has_sensor_aspect = any(math.isclose(aspect, sensor, rel_tol=0.005) for sensor in SENSOR_ASPECTS)
     if has_sensor_aspect and image.height >= MIN_PORTRAIT_FRAME_HEIGHT:
         return bool(presence < MIN_CROP_LOGIT)
@@ -132,9 +128,7 @@ def _detect_single_face(weights: Path, camera: Camera, image: Image.Image, sourc
     """Return (6,) values: the count of faces, or -1 for one that is doubtful; then its box and turn, or else NaN."""
     if len(faces := find_faces(image, source.spectrum, weights, camera)) != 1:
         return np.r_[len(faces), np.full(5, np.nan)]
-    geometry = np.r_[NO_GEOMETRY[: len(LANDMARKS)], faces[0, :4]]
     with suppress(DoubtfulImageError):
-        face = Face(geometry, crop_face(image, source.spectrum, WINDOW, geometry, camera), is_detected=True)
-        if not find_face_error(face, image, source.spectrum, WINDOW, camera):
-            return np.r_[1, faces[0]]
+        extract_face(image, source.spectrum, WINDOW, build_box_geometry(faces[0, :4]), camera, is_detected=True)
+        return np.r_[1, faces[0]]
     return np.r_[-1, np.full(5, np.nan)]

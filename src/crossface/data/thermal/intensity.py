@@ -11,12 +11,12 @@ from PIL import Image
 from pydantic import Field, field_validator
 
 from crossface.data.decoding.flir_records import IS_RADIOMETRIC
+from crossface.data.decoding.image_errors import DoubtfulImageError
 from crossface.data.decoding.images import convert_to_uint8, is_high_bit_depth
 from crossface.data.decoding.raw_frames import find_no_data_values
 from crossface.data.spectra import THERMAL
 from crossface.data.thermal import palettes
-from crossface.data.thermal.face_levels import Box, sample_face
-from crossface.data.thermal.polarity import detect_black_hot
+from crossface.data.thermal.polarity_scores import BLACK_HOT, PHOTOGRAPH, WHITE_HOT, score_polarity
 from crossface.runtime.files import get_file_signature
 from crossface.validation import ConfigModel
 
@@ -24,7 +24,11 @@ NORMALIZATION_PERCENTILES = (1, 99)
 BAD_PIXEL_CONTRAST = 0.3  # a hot or dead pixel is this fraction of the range above or below all its neighbors
 NEIGHBOR_KERNEL = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.uint8)
 MISSING_LEVEL = np.float32(-1e30)
+FACE_GRID_SIDE = 64
+# The logits by which a face may seem inverted, or a photograph. Very tight crops reach the first.
+MAX_INVERSION_MARGIN, MAX_PHOTOGRAPH_MARGIN = 1.5, 4
 
+Box = tuple[int, int, int, int]
 Levels = NDArray[np.float32]
 Percentiles = tuple[float, float]
 
@@ -32,7 +36,7 @@ Percentiles = tuple[float, float]
 class Camera(ConfigModel):
     """The encoding of a dataset's thermal images: the `data.*` keys of these names in `conf/frames.yaml`.
 
-    `usual_black_hot` has no key: it is the polarity of a sample of the images, for `detect_black_hot`.
+    `usual_black_hot` has no key: `select_camera` infers it for 8-bit images, if `black_hot` is None.
     """
 
     palette: str = palettes.AUTO
@@ -92,9 +96,8 @@ def convert_to_rgb(frame: Image.Image, box: Box | None = None) -> Image.Image:
         image = Image.fromarray(convert_to_uint8(np.where(np.isin(pixels, find_no_data_values(pixels)), 0, pixels)))
     image = image.crop(box) if box else image
     is_transparent = _find_transparent_pixels(image)
-    image = (
-        image if image.mode == "RGB" else image.convert("RGBA" if image.has_transparency_data else "RGB").convert("RGB")
-    )
+    if image.mode != "RGB":
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB").convert("RGB")
     return image if is_transparent is None else Image.fromarray(np.asarray(image) * ~is_transparent[..., None])
 
 
@@ -108,17 +111,16 @@ def convert_to_intensity(
         spectrum: `thermal` or `nir`.
         camera: Palette and polarity, which apply to `thermal` only.
         box: The region to convert, as x1, y1, x2, y2. None converts the whole frame.
-        face_box: The region of `frame` whose face shows the polarity, if `camera` does not state it. With None, such a
-            frame is taken as white-hot.
+        face_box: The region of `frame` whose face must agree with the polarity, unless `camera` states it.
 
     Returns:
         (height, width) float32 levels that increase with temperature. NaN marks a missing value.
 
     Raises:
-        ImageError: If the palette or the polarity is unknown or ambiguous.
+        ImageError: If the palette is unknown or ambiguous, or the face seems inverted or a photograph.
     """
     image, fit, no_data_values = frame.crop(box) if box else frame, None, []
-    is_gray = is_high_bit_depth(frame) or frame.mode == "L"
+    is_gray = is_single_channel(frame)
     if not is_gray and spectrum == THERMAL:
         fit = palettes.identify_palette(convert_to_rgb(image), camera.palette, frame)
     if not fit:
@@ -137,11 +139,34 @@ def convert_to_intensity(
         return levels
 
     black_hot = spectrum == THERMAL and not frame.info.get(IS_RADIOMETRIC) and camera.black_hot
-    if black_hot is None and face_box and (not fit or fit.palette.name):
-        face_levels = compute_levels(sample_face(frame, face_box))
-        black_hot = detect_black_hot(face_levels, is_high_bit_depth(frame), camera.usual_black_hot)
+    if black_hot is None and (not fit or fit.palette.name):
+        black_hot = camera.usual_black_hot and not is_high_bit_depth(frame)
+        if face_box:
+            _check_polarity(compute_levels(sample_face(frame, face_box)), black_hot)
     levels = compute_levels(image)
     return repair_bad_pixels(-levels if black_hot else levels)
+
+
+def is_single_channel(frame: Image.Image) -> bool:
+    """Return whether `frame` has one channel of levels, and so no colors."""
+    return is_high_bit_depth(frame) or frame.mode == "L"
+
+
+def sample_face(frame: Image.Image, face_box: Box) -> Image.Image:
+    """Return a square grid of the pixels of `frame` within `face_box` (x1, y1, x2, y2), without interpolation."""
+    return frame.resize((FACE_GRID_SIDE, FACE_GRID_SIDE), Image.Resampling.NEAREST, face_box)
+
+
+def _check_polarity(face_levels: Levels, black_hot: bool) -> None:
+    logits = score_polarity(face_levels)
+    expected, inverted = logits[[BLACK_HOT, WHITE_HOT] if black_hot else [WHITE_HOT, BLACK_HOT]]
+    is_photograph = logits[PHOTOGRAPH] - max(expected, inverted) > MAX_PHOTOGRAPH_MARGIN
+    if is_photograph or inverted - expected > MAX_INVERSION_MARGIN:
+        raise DoubtfulImageError(
+            f"The face does not look {'black' if black_hot else 'white'}-hot like the camera's, so it may be inverted, "
+            "before a hot background, or a photograph",
+            "Check its spectrum. If it is thermal, set data.black_hot=true or data.black_hot=false.",
+        )
 
 
 def _find_transparent_pixels(image: Image.Image) -> NDArray[np.bool_] | None:
@@ -162,7 +187,7 @@ def repair_bad_pixels(levels: Levels) -> Levels:
     has_missing = not (is_finite := np.isfinite(levels)).all()
     levels = np.where(is_finite, levels, MISSING_LEVEL) if has_missing else levels.copy()
     median = np.asarray(cv2.medianBlur(levels, 3), np.float32)
-    low, high = map(float, _compute_percentile_range(median[::4, ::4], median[::4, ::4] != MISSING_LEVEL))
+    low, high = map(float, compute_percentile_range(median[::4, ::4], median[::4, ::4] != MISSING_LEVEL))
     span = high - low
     contrast = cv2.dilate(levels, NEIGHBOR_KERNEL)
     cv2.subtract(levels, contrast, contrast)
@@ -177,12 +202,12 @@ def repair_bad_pixels(levels: Levels) -> Levels:
 def normalize_intensity(levels: Levels, percentiles: Percentiles = NORMALIZATION_PERCENTILES) -> NDArray[np.uint8]:
     """Scale (height, width) `levels` to uint8, with their two `percentiles` at 0 and 255. NaN becomes 0."""
     is_valid = np.isfinite(levels)
-    low, high = _compute_percentile_range(levels, is_valid, percentiles)
+    low, high = compute_percentile_range(levels, is_valid, percentiles)
     scaled = (np.where(is_valid, levels, low) - low) * (255 / ((high - low) or 1))
     return scaled.clip(0, 255).round().astype(np.uint8)
 
 
-def _compute_percentile_range(
+def compute_percentile_range(
     levels: Levels, is_valid: NDArray[np.bool_], percentiles: Percentiles = NORMALIZATION_PERCENTILES
 ) -> tuple[float, float]:
     """Return `np.percentile(levels[is_valid], percentiles)`, faster, or (0, 0) if none is valid."""

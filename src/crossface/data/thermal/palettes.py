@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from crossface.data.decoding.images import ImageError, add_error_context, decode_image
+from crossface.data.decoding.image_errors import ImageError, add_error_context
+from crossface.data.decoding.images import decode_image
 from crossface.errors import CrossfaceError
 from crossface.runtime.files import get_file_signature
 

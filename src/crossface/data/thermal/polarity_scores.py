@@ -3,12 +3,11 @@
 It runs in NumPy, as `face_scores` does. `experiments/fit_polarity_scores.py` fits its weights.
 """
 
-from functools import cache
-from importlib.resources import files
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+
+from crossface.data.faces.face_scores import load_layers
 
 INPUT_SIDE, LAYER_SIZES = 20, (96, 48, 3)
 WHITE_HOT, BLACK_HOT, PHOTOGRAPH = 0, 1, 2  # the outputs
@@ -31,19 +30,6 @@ def score_polarity(levels: Values) -> Values:
         levels = np.where(is_valid, levels, np.median(levels[is_valid]) if is_valid.any() else np.float32(0))
     if not (values := compute_features(levels)).any():
         return np.zeros(LAYER_SIZES[-1], np.float32)
-    for index, (weight, bias) in enumerate(_load_weights()):
+    for index, (weight, bias) in enumerate(load_layers("crossface.data.thermal", "polarity_scores.npz")):
         values = (np.maximum(values, 0) if index else values) @ weight + bias
     return values
-
-
-@cache
-def _load_weights() -> list[tuple[Values, Values]]:
-    """Return each layer's (inputs, outputs) weight, and its bias."""
-    with (
-        files(__package__).joinpath("polarity_scores.npz").open("rb") as stream,
-        np.load(stream) as arrays,
-    ):
-        return [
-            (arrays[f"weight_{index}"].astype(np.float32), arrays[f"bias_{index}"].astype(np.float32))
-            for index in range(len(LAYER_SIZES))
-        ]

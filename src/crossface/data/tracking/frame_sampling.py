@@ -76,9 +76,8 @@ def _is_same_image(first: Pixels, second: Pixels, noise: float) -> bool:
 def _smooth_image(image: Image.Image) -> tuple[Pixels, float]:
     """Return a small gray copy of `image` without bad pixels, and about the standard deviation of its pixel noise."""
     stride = max(min(image.size) // (3 * THUMBNAIL_SIDE), 1)
-    pixels = np.asarray(image if is_high_bit_depth(image) else image.convert("L"))[::stride, ::stride].astype(
-        np.float32
-    )
+    gray = image if is_high_bit_depth(image) else image.convert("L")
+    pixels = np.asarray(gray)[::stride, ::stride].astype(np.float32)
     if not (is_valid := np.isfinite(pixels)).all():
         pixels[~is_valid] = np.median(pixels[is_valid]) if is_valid.any() else 0
     noise = float(np.median(np.abs(np.diff(pixels[::4], append=0))))

@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 
 from crossface.data.cache import crops
-from crossface.data.cache import directory as cache
+from crossface.data.cache.directory import get_cache_entry
 from crossface.data.clips import FRAME, QUALITY, TRACK_END, TRACK_START
 from crossface.data.decoding.images import ImageError
 from crossface.data.decoding.video import open_video
@@ -69,7 +69,7 @@ def cache_tracks(sources: Sequence[VideoSource], camera: Camera) -> list[Floats 
 
     results = []
     with (
-        cache.get_cache_entry(f"tracks-v{VERSION}") as directory,
+        get_cache_entry(f"tracks-v{VERSION}") as directory,
         create_progress_bar("Sampling", len(sources), "videos") as bar,
         ThreadPoolExecutor(worker_count) as pool,
     ):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from crossface.data.faces.alignment import NO_GEOMETRY, Floats
+from crossface.data.faces.alignment import Floats, build_box_geometry
 from crossface.data.faces.detection import (
     MAX_MIRRORED_SIDE,
     PYRAMID_SIDES,
@@ -21,16 +21,10 @@ from crossface.data.faces.detection import (
     find_scored_faces,
 )
 from crossface.data.faces.framing import select_turn
-from crossface.data.samples import LANDMARKS
 from crossface.data.spectra import VISIBLE
 from crossface.data.thermal.intensity import Camera
 from crossface.data.tracking.cuts import mark_cuts
-from crossface.data.tracking.frame_sampling import (
-    Candidate,
-    FrameSelector,
-    Pixels,
-    extract_patch,
-)
+from crossface.data.tracking.frame_sampling import Candidate, FrameSelector, Pixels, extract_patch
 from crossface.data.tracking.track_linking import TrackState, find_unambiguous_links, get_side, is_scene_cut
 from crossface.data.tracking.tracks import Track, TrackFrame, compute_quality
 
@@ -49,10 +43,8 @@ def follow_faces(
     candidates: Iterator[Candidate], spectrum: str, weights: Path, camera: Camera, max_frame_count: int
 ) -> Iterator[Track]:
     """Yield the tracks of `candidates` as they end. The other arguments are those of `iter_tracks`."""
-    tracker, worker_count = (
-        _Tracker(spectrum, weights, camera, max_frame_count),
-        min(joblib.cpu_count(), MAX_WORKER_COUNT),
-    )
+    tracker = _Tracker(spectrum, weights, camera, max_frame_count)
+    worker_count = min(joblib.cpu_count(), MAX_WORKER_COUNT)
     with ThreadPoolExecutor(worker_count) as pool:
         scans = pool.map(tracker.scan_frame, _number_changed_frames(candidates), buffersize=2 * worker_count)
         for scan, follows_cut in mark_cuts(scans, _Scan.extract_crop_patch):
@@ -138,9 +130,8 @@ class _Tracker:
             track.is_confirmed |= track is linked or len(faces) == 1 or face[SCORE] >= MIN_SINGLE_FACE_SCORE
             if track is not linked or not is_frozen:
                 quality = compute_quality(patch, box, scan.image.size, face[SCORE])
-                geometry = np.r_[NO_GEOMETRY[: len(LANDMARKS)], box]
                 turn = select_turn(box, face[TURN], self.spectrum, scan.image.size)
-                track.selector.add_item(TrackFrame(frame, geometry, quality, turn), patch, quality)
+                track.selector.add_item(TrackFrame(frame, build_box_geometry(box), quality, turn), patch, quality)
             self._seen_tracks.append(track)
         for track in self._seen_tracks:
             track.concurrent_indices |= {other.index for other in self._seen_tracks} - {track.index}

@@ -15,7 +15,7 @@ from crossface.data.checks.face_checks import WINDOW, Face, find_face_error
 from crossface.data.decoding.images import ImageError
 from crossface.data.decoding.video import Frame, Video
 from crossface.data.faces.alignment import NO_GEOMETRY, Floats, crop_face
-from crossface.data.faces.face_scores import PRESENCE, normalize_contrast, score_windows
+from crossface.data.faces.face_scores import PRESENCE, score_face
 from crossface.data.faces.frames import is_whole_frame
 from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
 from crossface.data.tracking.cuts import mark_cuts
@@ -109,7 +109,7 @@ def _iter_crop_samples(
     crop = None
     for frame, _, is_frozen in candidates:
         if not is_frozen and (crop := checker.crop_usable_face(frame.image, geometry)) is not None:
-            logit = float(score_windows(normalize_contrast(crop[..., 0])[None])[0, 0, 0, PRESENCE])
+            logit = float(score_face(crop[..., 0])[PRESENCE])
             yield _CropSample(frame, extract_patch(Image.fromarray(crop), np.array([0.0, 0, *crop.shape[:2]])), logit)
         elif crop is not None:
             yield _CropSample(frame, None, np.nan)
