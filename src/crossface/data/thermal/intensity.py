@@ -16,7 +16,7 @@ from crossface.data.decoding.images import convert_to_uint8, is_high_bit_depth
 from crossface.data.decoding.raw_frames import find_no_data_values
 from crossface.data.spectra import THERMAL
 from crossface.data.thermal import palettes
-from crossface.data.thermal.polarity_scores import BLACK_HOT, PHOTOGRAPH, WHITE_HOT, score_polarity
+from crossface.data.thermal.polarity_scores import score_polarity
 from crossface.runtime.files import get_file_signature
 from crossface.validation import ConfigModel
 
@@ -158,10 +158,8 @@ def sample_face(frame: Image.Image, face_box: Box) -> Image.Image:
 
 
 def _check_polarity(face_levels: Levels, black_hot: bool) -> None:
-    logits = score_polarity(face_levels)
-    expected, inverted = logits[[BLACK_HOT, WHITE_HOT] if black_hot else [WHITE_HOT, BLACK_HOT]]
-    is_photograph = logits[PHOTOGRAPH] - max(expected, inverted) > MAX_PHOTOGRAPH_MARGIN
-    if is_photograph or inverted - expected > MAX_INVERSION_MARGIN:
+    white, black, photograph = score_polarity(-face_levels if black_hot else face_levels)
+    if black - white > MAX_INVERSION_MARGIN or photograph - max(white, black) > MAX_PHOTOGRAPH_MARGIN:
         raise DoubtfulImageError(
             f"The face does not look {'black' if black_hot else 'white'}-hot like the camera's, so it may be inverted, "
             "before a hot background, or a photograph",
