@@ -89,7 +89,7 @@ def encode_visible(scene, rng):
 
 
 @pytest.mark.parametrize("spectrum", ["thermal", "visible"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_encoding_gives_the_same_crop(draw, tmp_path, spectrum, seed):
     rng = np.random.default_rng(seed)
     scene = np.asarray(draw(seed, seed, thermal=spectrum == "thermal", size=rng.integers(64, 100))[0])

@@ -26,7 +26,7 @@ from crossface.data.tracking.frame_sampling import decode_sample_image
 log = logging.getLogger(__name__)
 
 SAMPLE_COUNT = 32
-MAX_FACE_COUNT = 15  # of the sample, for the polarity
+MAX_FACE_COUNT = 7  # of the sample, for the polarity; each may need a detection, which is not cached
 MAX_ERROR_RATIO = 1.3  # of the pooled colors' fit error to that of each image's own palette, for images of one camera
 
 
