@@ -49,14 +49,12 @@ class _PairedLearner(Learner):
         sides = [np.flatnonzero(side) for side in (~infrared, infrared if self.two_sided_ else ~infrared)]
         pairs = _pair_rows(subjects, sides)
         # With as many axes as rows, the sides would correlate perfectly by chance.
-        max_component_count = max(min(len(np.unique(paired_rows)) for paired_rows in pairs) // 2, 1)
+        max_count = max(min(len(np.unique(paired_rows)) for paired_rows in pairs) // 2, 1)
         outputs = min(self.outputs, len(np.unique(subjects[pairs[0]])) - 1)
 
         means, reductions = [], []
         for side, paired_rows in zip(sides, pairs, strict=True):
-            component_count = min(
-                self.components or max_component_count, max_component_count, len(side), features.shape[1]
-            )
+            component_count = min(self.components or max_count, max_count, len(side), features.shape[1])
             pca = PCA(component_count, random_state=0).fit(features[side])
             variances = pca.explained_variance_
             scales = (variances + RIDGE * (variances[0] or 1)) ** -0.5 if self.whiten else 1

@@ -52,32 +52,26 @@ def _build_grid(
             break
         row_pooling, rows, ys = _build_axis_pooling(height, patch, stride, layout[0])
         column_pooling, columns, xs = _build_axis_pooling(width, patch, stride, layout[1])
-        resize = (
-            _build_resize_matrix(shape[0], height, border).T.contiguous(),
-            _build_resize_matrix(shape[1], width, border),
-        )
-        levels.append(Level(resize, (row_pooling, column_pooling.T.contiguous())))
-        cells.append(
-            cell_offset + (rows[:, None, :, None] * len(column_pooling) + columns[:, None]).flatten(2).flatten(0, 1)
-        )
+        left, right = _build_resize_matrix(shape[0], height, border), _build_resize_matrix(shape[1], width, border)
+        levels.append(Level((left.T.contiguous(), right), (row_pooling, column_pooling.T.contiguous())))
+        level_cells = rows[:, None, :, None] * len(column_pooling) + columns[:, None]
+        cells.append(cell_offset + level_cells.flatten(2).flatten(0, 1))
         centers.append(torch.cartesian_prod(ys, xs).flip(1))
         cell_offset += len(row_pooling) * len(column_pooling)
     return Grid(levels, torch.cat(cells), torch.cat(centers))
 
 
 def _build_resize_matrix(input_size: int, output_size: int, border: int) -> Tensor:
-    weights = F.interpolate(
-        torch.eye(input_size)[None, None], (input_size, output_size), mode="bilinear", antialias=True
-    )
+    identity = torch.eye(input_size)[None, None]
+    weights = F.interpolate(identity, (input_size, output_size), mode="bilinear", antialias=True)
     return F.pad(weights[0], (border, border), "replicate")[0]
 
 
 def _build_axis_pooling(size: int, patch: int, stride: int, cell_count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return, for one axis, the pooling weights (cells, pixels), each patch's cell indices, and each patch's center."""
     starts = torch.arange(0, size - patch + 1, stride) + (size - patch) % stride / 2
-    cell_centers, cells = (starts[:, None] + (torch.arange(cell_count) + 0.5) * patch / cell_count).unique(
-        return_inverse=True
-    )
+    offsets = (torch.arange(cell_count) + 0.5) * patch / cell_count
+    cell_centers, cells = (starts[:, None] + offsets).unique(return_inverse=True)
     weights = 1 - (torch.arange(size) + 0.5 - cell_centers[:, None]).abs() * cell_count / patch
     return weights.clamp(min=0), cells, (starts + patch / 2) / size - 0.5
 
@@ -129,16 +123,10 @@ class Descriptor(ImageTransformer):
 
         def describe_batch(batch: slice) -> None:
             histograms = torch.cat([self._compute_histograms(images[batch], level) for level in grid.levels], dim=1)
-            patch_histograms = histograms.index_select(1, cells.ravel()).view(
-                len(histograms), len(cells), histogram_size
-            )
-            patch_histograms.div_(patch_histograms.norm(dim=2, keepdim=True).clamp(min=MIN_NORM)).clamp_(
-                max=MAX_BIN_VALUE
-            )
-            torch.sqrt(
-                patch_histograms.div_(patch_histograms.sum(2, keepdim=True).clamp(min=1)),
-                out=descriptors[batch, :, :histogram_size],
-            )
+            values = histograms.index_select(1, cells.ravel()).view(len(histograms), len(cells), histogram_size)
+            values.div_(values.norm(dim=2, keepdim=True).clamp(min=MIN_NORM)).clamp_(max=MAX_BIN_VALUE)
+            values.div_(values.sum(2, keepdim=True).clamp(min=1))
+            torch.sqrt(values, out=descriptors[batch, :, :histogram_size])
 
         map_batches(describe_batch, len(images))
         return descriptors.numpy()
@@ -149,9 +137,8 @@ class Descriptor(ImageTransformer):
             pixels = F.pad(images[:, None], [self.border] * 4, "replicate")
         else:
             pixels = (level.resize[0] @ (images @ level.resize[1]))[:, None]
-        magnitude, bin_position = self._compute_gradients(
-            pixels[..., 1:-1, 2:] - pixels[..., 1:-1, :-2], pixels[..., 2:, 1:-1] - pixels[..., :-2, 1:-1]
-        )
+        dx, dy = pixels[..., 1:-1, 2:] - pixels[..., 1:-1, :-2], pixels[..., 2:, 1:-1] - pixels[..., :-2, 1:-1]
+        magnitude, bin_position = self._compute_gradients(dx, dy)
         lower_bin = bin_position.floor()
         upper_weight = bin_position.sub_(lower_bin).mul_(magnitude)
         lower_bin = lower_bin.sub_((lower_bin / self.bins).floor_(), alpha=self.bins).long()
@@ -189,9 +176,8 @@ class HPOG(Descriptor):
         bin_position *= 0.5
         if self.signed:
             angle = bin_position * (2 * math.pi / self.bins)
-            bin_position += (
-                self.bins / 2 * (_sum_neighborhoods(dx) * angle.cos() + _sum_neighborhoods(dy) * angle.sin() < 0)
-            )
+            is_opposite = _sum_neighborhoods(dx) * angle.cos() + _sum_neighborhoods(dy) * angle.sin() < 0
+            bin_position += self.bins / 2 * is_opposite
         return half_difference.add_(mean_eigenvalue).sqrt_(), bin_position
 
 

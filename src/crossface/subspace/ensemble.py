@@ -55,16 +55,11 @@ class Subspaces:
         outputs = torch.empty(len(descriptors), len(patch_indices), self.weights.shape[3])
         for side in -infrared.long().unique():  # 0 or -1, which are the same side if there is only one
             for rows in (infrared == bool(side)).nonzero().ravel().split(BATCH_SIZE):
-                features = (
-                    descriptors[rows].index_select(1, patch_indices.ravel()).view(len(rows), len(patch_indices), -1)
-                )
+                patches = descriptors[rows].index_select(1, patch_indices.ravel())
+                features = patches.view(len(rows), len(patch_indices), -1)
                 projected = torch.baddbmm(self.offsets[side], features.transpose(0, 1), self.weights[side])
                 outputs[rows] = projected.transpose(0, 1)
         return outputs
-
-    def compute_templates(self, descriptors: Tensor, infrared: Tensor) -> Tensor:
-        """Return `compute_outputs(descriptors, infrared)` with each subspace normalized, flattened to one row each."""
-        return _concatenate_normalized(self.compute_outputs(descriptors, infrared))
 
 
 def _concatenate_normalized(outputs: Tensor) -> Tensor:
@@ -142,10 +137,8 @@ class RandomSubspaces(ImageEstimator):
         check_consistent_length(range(image_count), y)
         subjects, training_spectra = groups.subjects.numpy(), spectra
         if self.mirror:
-            subjects, training_spectra = (
-                np.r_[subjects, subjects + len(groups.counts)],
-                None if spectra is None else np.tile(spectra, 2),
-            )
+            subjects = np.r_[subjects, subjects + len(groups.counts)]
+            training_spectra = None if spectra is None else np.tile(spectra, 2)
         sample = torch.linspace(0, image_count - 1, min(image_count, MAX_COHORT_IMAGE_COUNT)).long()
         infrared = torch.from_numpy(is_infrared(spectra, image_count))[sample]
         patches = {
@@ -161,16 +154,15 @@ class RandomSubspaces(ImageEstimator):
         ):
             fitted[name] = Subspaces(patches[name], *_stack_affine_maps(maps))
             if self.cohort:
-                cohort.append(fitted[name].compute_templates(sample_descriptors, infrared))
+                cohort.append(_concatenate_normalized(fitted[name].compute_outputs(sample_descriptors, infrared)))
             del sample_descriptors
 
         self.image_shape_, self.subspaces_, self.cohort_ = images.shape[1:], fitted, None
         if self.cohort:
             templates = F.normalize(torch.cat(cohort, dim=1))
             eigenvalues, axes = compute_principal_axes(templates, COHORT_AXIS_COUNT)
-            self.cohort_ = (
-                axes * (eigenvalues * templates.shape[1] / len(templates)).sqrt()
-            ).contiguous()  # as when loaded
+            scales = (eigenvalues * templates.shape[1] / len(templates)).sqrt()
+            self.cohort_ = (axes * scales).contiguous()  # as when loaded
         return self
 
     def transform(self, X: ArrayLike, spectra: ArrayLike | None = None) -> Floats:
@@ -186,9 +178,7 @@ class RandomSubspaces(ImageEstimator):
         Raises:
             ValueError: If the image size differs from that in `fit`, or `spectra` is required and None.
         """
-        templates = F.normalize(
-            torch.cat([_concatenate_normalized(outputs) for outputs in self.iter_outputs(X, spectra)], dim=1)
-        )
+        templates = F.normalize(torch.cat(list(map(_concatenate_normalized, self.iter_outputs(X, spectra))), dim=1))
         if self.cohort_ is not None:
             templates *= compute_cohort_scales((templates @ self.cohort_).square().sum(1, keepdim=True))
         return templates.numpy()
@@ -345,9 +335,8 @@ class RandomSubspaces(ImageEstimator):
     def _sample_patches(self, name: str, patch_count: int) -> Tensor:
         """The seed includes the channel `name`, so disabling one filter does not change the others' subspaces."""
         rng = np.random.default_rng([self.random_state, zlib.crc32(name.encode())])
-        return torch.from_numpy(
-            np.stack([rng.choice(patch_count, self.patches, replace=False) for _ in range(self.count)])
-        )
+        patches = [rng.choice(patch_count, self.patches, replace=False) for _ in range(self.count)]
+        return torch.from_numpy(np.stack(patches))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -65,9 +65,8 @@ class HiddenFactorAnalysis(Stage):
         self.identity_basis_, self.spectrum_basis_ = model.identity.numpy(), model.spectrum.numpy()
 
         bases = torch.cat([model.identity, model.spectrum], dim=1)  # inverse(Sigma) W = W inverse(W'W + noise)
-        factors = torch.linalg.solve(
-            bases.T @ bases + model.noise_variance * torch.eye(bases.shape[1]).double(), bases.T
-        ).T
+        gram = bases.T @ bases + model.noise_variance * torch.eye(bases.shape[1]).double()
+        factors = torch.linalg.solve(gram, bases.T).T
         return factors[:, : model.identity.shape[1]] * model.identity.norm(dim=0)
 
 
@@ -108,12 +107,10 @@ def _initialize_model(statistics: _Statistics, identity_factors: int, spectrum_f
     subject_means = (statistics.subject_sums - statistics.counts @ spectrum_means) / statistics.counts.sum(1)[:, None]
     eigenvalues, axes = compute_principal_axes(subject_means, min(identity_factors, len(subject_means) - 1))
     row_counts, variances = statistics.counts.sum(1), eigenvalues / len(subject_means)
-    explained = float(
-        (statistics.spectrum_sums * spectrum_means).sum() + row_counts @ (subject_means @ axes).square().sum(1)
-    )
-    noise_variance = max(statistics.sum_of_squares - explained, statistics.sum_of_squares / 100, 1e-30) / (
-        statistics.value_count - len(subject_means) * len(eigenvalues) or 1
-    )
+    identity_squares = row_counts @ (subject_means @ axes).square().sum(1)
+    explained = float((statistics.spectrum_sums * spectrum_means).sum() + identity_squares)
+    unexplained = max(statistics.sum_of_squares - explained, statistics.sum_of_squares / 100, 1e-30)
+    noise_variance = unexplained / (statistics.value_count - len(subject_means) * len(eigenvalues) or 1)
     identity = axes * (variances - noise_variance / row_counts.mean()).clamp(min=variances / 100).sqrt()
     eigenvalues, axes = compute_principal_axes(spectrum_means)
     return _Model(identity, (axes * (eigenvalues / len(spectrum_means)).sqrt())[:, :spectrum_factors], noise_variance)
@@ -124,25 +121,17 @@ def _run_e_step(statistics: _Statistics, model: _Model) -> _Posterior:
 
     Einsum indices: i is a subject, k and l are spectra, a and b identity factors, and c and d spectrum factors.
     """
-    n, u, v = statistics.counts, model.identity, model.spectrum
+    n, u, v, noise = statistics.counts, model.identity, model.spectrum, model.noise_variance
     spectrum_count, factor_count = n.shape[1], v.shape[1]
-    conditional_variance = 1 / (
-        1 + n.sum(1)[:, None] * u.square().sum(0) / model.noise_variance
-    )  # of each x, if every y were known
-    coupling = u.T @ v / model.noise_variance
-    information_x, information_y = (
-        statistics.subject_sums @ u / model.noise_variance,
-        statistics.spectrum_sums @ v / model.noise_variance,
-    )
+    conditional_variance = 1 / (1 + n.sum(1)[:, None] * u.square().sum(0) / noise)  # of each x, if every y were known
+    coupling = u.T @ v / noise
+    information_x, information_y = statistics.subject_sums @ u / noise, statistics.spectrum_sums @ v / noise
     count_products = n[:, :, None] * n[:, None]
     weighted_products = torch.einsum("ikl,ia->kla", count_products, conditional_variance)
 
-    spectrum_precision = torch.eye(spectrum_count * factor_count).double() + torch.block_diag(
-        *(n.sum(0)[:, None, None] * (v.T @ v / model.noise_variance))
-    )
-    schur = spectrum_precision - torch.einsum("ac,kla,ad->kcld", coupling, weighted_products, coupling).reshape(
-        spectrum_precision.shape
-    )
+    spectrum_blocks = n.sum(0)[:, None, None] * (v.T @ v / noise)
+    precision = torch.eye(spectrum_count * factor_count).double() + torch.block_diag(*spectrum_blocks)
+    schur = precision - torch.einsum("ac,kla,ad->kcld", coupling, weighted_products, coupling).reshape(precision.shape)
     cov_y = torch.linalg.inv(schur).reshape(spectrum_count, factor_count, spectrum_count, factor_count)
     y = torch.einsum("kcld,ld->kc", cov_y, information_y - n.T @ (conditional_variance * information_x) @ coupling)
     x = conditional_variance * (information_x - n @ y @ coupling.T)
@@ -150,21 +139,14 @@ def _run_e_step(statistics: _Statistics, model: _Model) -> _Posterior:
     weighted = n.sum(1)[:, None] * conditional_variance
     propagated_covariance = torch.einsum("ac,kcld,bd->klab", coupling, cov_y, coupling)
     xx = (n.sum(1)[:, None] * x).T @ x + weighted.sum(0).diag()
-    xx += (
-        propagated_covariance
-        * torch.einsum("ikla,ib->klab", count_products[..., None] * weighted[:, None, None], conditional_variance)
-    ).sum((0, 1))
+    gains = torch.einsum("ikla,ib->klab", count_products[..., None] * weighted[:, None, None], conditional_variance)
+    xx += (propagated_covariance * gains).sum((0, 1))
     xy = x.T @ n @ y - torch.einsum("kla,ac,kcld->ad", weighted_products, coupling, cov_y)
     yy = (n.sum(0)[:, None] * y).T @ y + torch.einsum("k,kckd->cd", n.sum(0), cov_y)
 
-    mahalanobis = (
-        statistics.sum_of_squares / model.noise_variance - (information_x * x).sum() - (information_y * y).sum()
-    )
-    log_normalizer = (
-        statistics.value_count * math.log(2 * math.pi * model.noise_variance)
-        - conditional_variance.log().sum()
-        + schur.logdet()
-    )
+    mahalanobis = statistics.sum_of_squares / noise - (information_x * x).sum() - (information_y * y).sum()
+    noise_normalizer = statistics.value_count * math.log(2 * math.pi * noise)
+    log_normalizer = noise_normalizer - conditional_variance.log().sum() + schur.logdet()
     return _Posterior(
         zz=torch.cat([torch.cat([xx, xy], dim=1), torch.cat([xy.T, yy], dim=1)]),
         zr=torch.cat([x.T @ statistics.subject_sums, y.T @ statistics.spectrum_sums]),
@@ -175,12 +157,7 @@ def _run_e_step(statistics: _Statistics, model: _Model) -> _Posterior:
 
 def _run_m_step(statistics: _Statistics, posterior: _Posterior) -> _Model:
     bases, factor_count = torch.linalg.solve(posterior.zz, posterior.zr), posterior.identity_factors
-    rotation = torch.linalg.eigh(bases[:factor_count] @ bases[:factor_count].T)[1].flip(
-        1
-    )  # leaves the likelihood unchanged
-    unexplained = max(
-        statistics.sum_of_squares - float((bases * posterior.zr).sum()),
-        MIN_NOISE_FRACTION * statistics.sum_of_squares,
-        1e-30,
-    )
-    return _Model(bases[:factor_count].T @ rotation, bases[factor_count:].T, unexplained / statistics.value_count)
+    identity, total = bases[:factor_count], statistics.sum_of_squares
+    rotation = torch.linalg.eigh(identity @ identity.T)[1].flip(1)  # leaves the likelihood unchanged
+    unexplained = max(total - float((bases * posterior.zr).sum()), MIN_NOISE_FRACTION * total, 1e-30)
+    return _Model(identity.T @ rotation, bases[factor_count:].T, unexplained / statistics.value_count)

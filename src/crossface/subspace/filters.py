@@ -63,12 +63,8 @@ class GIST(Filter):
         self.cycles = cycles
 
     def _filter_images(self, levels: Floats) -> Floats:
-        row_frequencies, column_frequencies = (
-            np.arange(size, dtype=np.float32) / 2 / self.cycles for size in levels.shape[1:]
-        )
-        weights = np.exp2(
-            -np.minimum(row_frequencies[:, None] ** 2 + column_frequencies**2, 60)
-        )  # subnormal numbers are slow
+        vertical, horizontal = (np.arange(size, dtype=np.float32) / 2 / self.cycles for size in levels.shape[1:])
+        weights = np.exp2(-np.minimum(vertical[:, None] ** 2 + horizontal**2, 60))  # subnormal numbers are slow
 
         def apply_low_pass(images: Floats) -> Floats:
             return idctn(dctn(images, axes=(1, 2)) * weights, axes=(1, 2))
@@ -111,18 +107,14 @@ def _compute_one_sided_mean(levels: Floats, window: int) -> Floats:
     threshold = np.ceil(sums / window**2).astype(np.int16).ravel()  # the minimum bright level
 
     rings = defaultdict(list)
-    for row_offset, column_offset in product(range(window), repeat=2):
-        rings[(row_offset - radius) ** 2 + (column_offset - radius) ** 2].append(
-            pixels[row_offset * width + column_offset :][: padded.size]
-        )
+    for y, x in product(range(window), repeat=2):
+        rings[(y - radius) ** 2 + (x - radius) ** 2].append(pixels[y * width + x :][: padded.size])
     weights = np.exp(-0.5 * np.array(list(rings)) / sigma**2)
     weights /= weights @ [len(ring) for ring in rings.values()]
     dark_count, (dark_weight, clamped_sum) = np.zeros_like(threshold), np.zeros((2, padded.size), np.float32)
     for weight, neighbors in zip(weights.astype(np.float32), rings.values(), strict=True):
-        ring_dark_count, ring_clamped_sum = (
-            (neighbors[0] < threshold).view(np.uint8),
-            np.maximum(neighbors[0], threshold),
-        )
+        ring_dark_count = (neighbors[0] < threshold).view(np.uint8)
+        ring_clamped_sum = np.maximum(neighbors[0], threshold)
         for neighbor in neighbors[1:]:
             ring_dark_count += (neighbor < threshold).view(np.uint8)
             ring_clamped_sum += np.maximum(neighbor, threshold)

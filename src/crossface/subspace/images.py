@@ -69,13 +69,10 @@ def map_batches(process_batch: Callable[[slice], None], image_count: int) -> Non
     if image_count <= BATCH_SIZE:
         process_batch(slice(None))
         return
+    batches = [slice(start, start + BATCH_SIZE) for start in range(0, image_count, BATCH_SIZE)]
     thread_count = torch.get_num_threads()
     try:
         with ThreadPoolExecutor(thread_count, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            list(
-                pool.map(
-                    process_batch, [slice(start, start + BATCH_SIZE) for start in range(0, image_count, BATCH_SIZE)]
-                )
-            )
+            list(pool.map(process_batch, batches))
     finally:
         torch.set_num_threads(thread_count)  # the workers' setting also changed the default for new threads

@@ -24,7 +24,6 @@ class Groups:
 
     subjects: Tensor
     spectra: Tensor
-    spectrum_names: NDArray[Any]
 
     @classmethod
     def from_labels(cls, y: ArrayLike, spectra: ArrayLike | None) -> Self:
@@ -37,26 +36,20 @@ class Groups:
         subjects = np.unique(y, return_inverse=True)[1]
         if subjects.max() < 1:
             raise ValueError("Fitting needs at least 2 subjects in y, and got 1 class.")
-        names, spectrum_indices = np.unique(
-            0 * subjects if spectra is None else column_or_1d(spectra), return_inverse=True
-        )
-        return cls(torch.from_numpy(subjects), torch.from_numpy(spectrum_indices), names)
+        labels = 0 * subjects if spectra is None else column_or_1d(spectra)
+        spectrum_indices = np.unique(labels, return_inverse=True)[1]
+        return cls(torch.from_numpy(subjects), torch.from_numpy(spectrum_indices))
 
     @cached_property
     def cells(self) -> Tensor:
         """The flat cell index of each row, (rows,)."""
-        return self.subjects * len(self.spectrum_names) + self.spectra
+        return self.subjects * (self.spectra.max() + 1) + self.spectra
 
     @cached_property
     def counts(self) -> Tensor:
         """The row count of each cell, (subjects, spectra)."""
-        shape = int(self.subjects.max()) + 1, len(self.spectrum_names)
+        shape = int(self.subjects.max()) + 1, int(self.spectra.max()) + 1
         return self.cells.bincount(minlength=shape[0] * shape[1]).view(shape)
-
-    def sum_by_cell(self, rows: Tensor) -> Tensor:
-        """Sum `rows`, (rows, features), to (subjects, spectra, features)."""
-        sums = rows.new_zeros(self.counts.numel(), rows.shape[1]).index_add_(0, self.cells, rows)
-        return sums.view(*self.counts.shape, -1)
 
 
 def is_infrared(spectra: ArrayLike | None, row_count: int, required: bool = False) -> NDArray[np.bool_]:
@@ -168,7 +161,8 @@ class CenteredRows:
 
     @cached_property
     def cell_sums(self) -> Tensor:
-        return self.groups.sum_by_cell(self.rows)
+        sums = self.rows.new_zeros(*self.groups.counts.shape, self.rows.shape[1])
+        return sums.flatten(0, 1).index_add_(0, self.groups.cells, self.rows).view_as(sums)
 
     def project(self, matrix: Tensor) -> CenteredRows:
         return CenteredRows(self.rows @ matrix, self.groups)
