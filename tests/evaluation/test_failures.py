@@ -7,7 +7,6 @@ import pytest
 from crossface import CrossfaceError
 from crossface.data.samples import Dataset, Protocol
 from crossface.evaluation.bootstrap import resample_rates
-from crossface.evaluation.metrics import get_rates
 from crossface.evaluation.pair_lists import read_pairs
 from crossface.evaluation.protocols import Comparison, compare_protocols
 from crossface.evaluation.score_files import read_scores, write_scores
@@ -94,8 +93,8 @@ def test_both_score_file_readers_reproduce_the_metrics(simulated, tmp_path, pool
 
 
 def test_the_bootstrap_includes_failures(simulated):
-    (actual,) = resample_rates(simulated, np.ones((12, 1), np.float32))
-    np.testing.assert_allclose(actual, get_rates(simulated.compute_metrics()), atol=1e-6)
+    _, actual = resample_rates(simulated, np.ones((12, 1), np.float32))
+    np.testing.assert_allclose(actual, simulated.compute_rates(), atol=1e-6)
 
 
 def test_a_group_whose_probes_all_fail_has_only_false_rejects(simulated):

@@ -27,8 +27,7 @@ def add_columns(comparison, **values):
     return replace(comparison, **sides)
 
 
-def test_each_group_has_the_rates_of_its_own_pairs(simulate_comparison, monkeypatch):
-    monkeypatch.setattr("crossface.evaluation.shared_threshold.BLOCK_PAIR_COUNT", 200)
+def test_each_group_has_the_rates_of_its_own_pairs(simulate_comparison):
     comparison = add_columns(simulate_comparison(0), sex=lambda subject: ["F", "f", "m", ""][subject % 4])
     groups = THRESHOLD.summarize_groups(comparison, select_group_columns(comparison))
     counts = [(group["probe"], group["probe_subjects"], group["probes"]) for group in groups[:3]]

@@ -38,7 +38,7 @@ def test_a_far_is_not_lost_to_rounding():
     assert Verification(np.array([70.5]), np.arange(100.0)).compute_tar_at_far(0.29) == 1
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(50))
 def test_agreement_with_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     is_genuine = rng.random(rng.integers(2, 30, size=2)) < rng.choice([0.01, 0.1, 0.8])

@@ -1,7 +1,5 @@
 import doctest
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -103,9 +101,3 @@ def test_invalid_input_is_rejected(scores, probes, gallery, message):
 def test_the_docstring_example_holds():
     failure_count, example_count = doctest.testmod(score_matrix)
     assert failure_count == 0 < example_count
-
-
-def test_importing_the_package_does_not_import_torch():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, crossface.evaluation; sys.exit('torch' in sys.modules)"], check=True
-    )

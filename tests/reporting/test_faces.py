@@ -12,7 +12,7 @@ def test_gate_strengths_follow_the_band_weights(trained):
         for parameter in model.network.attention.gates.parameters():
             parameter.zero_()
         model.network.attention.alpha.copy_(torch.tensor([2, 1, 0.5, 0]))
-    crops = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
+    crops = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
     assert compute_gate_strengths(model, crops) == pytest.approx(
         np.ones((2, 4, 4)) * [[1], [0.5], [0.25], [0]], abs=1e-5
     )

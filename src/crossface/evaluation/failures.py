@@ -1,9 +1,7 @@
 """Failures to acquire and to enroll (ISO/IEC 19795-1): the `failures` entry of a protocol's metrics."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from crossface.evaluation.metrics import FARS, Verification, count_above
 
@@ -60,6 +58,11 @@ def summarize_failures(
     }
 
 
-def get_failure_rates(metrics: dict[str, Any]) -> NDArray[np.float64]:
-    """Return the `FAILURE_RATES` of a protocol's `metrics`: 0 if nothing failed, and NaN where a rate is unknown."""
-    return np.array([metrics.get("failures", {}).get(key, 0) for key in FAILURE_RATES.values()], dtype=np.float64)
+def get_failure_rates(metrics: dict[str, Any]) -> dict[str, float | None]:
+    """Return the `FAILURE_RATES` of a protocol's `metrics` by title: 0 if nothing failed, and None if unknown."""
+    return {title: metrics.get("failures", {}).get(key, 0) for title, key in FAILURE_RATES.items()}
+
+
+def has_failures(protocols: Mapping[str, dict[str, Any]]) -> bool:
+    """Return whether a probe or a gallery entry failed in any of `protocols`, the metrics by protocol name."""
+    return any("failures" in metrics for metrics in protocols.values())

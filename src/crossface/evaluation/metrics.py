@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 FARS = (0.001, 0.01, 0.05)
 CMC_RANKS = 20
 UNRANKED = 0  # the rank of a mated probe that has no score with any mate
-RATES = ["AUC", "EER", *(f"TAR at {100 * far:g}% FAR" for far in FARS), "Rank 1", "mAP"]
+TAR_TITLES = {far: f"TAR at {100 * far:g}% FAR" for far in FARS}
+RATES = ["AUC", "EER", *TAR_TITLES.values(), "Rank 1", "mAP"]
 
 Scores = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
@@ -46,6 +47,11 @@ class Verification:
                 f"Verification needs both genuine and impostor pairs, "
                 f"but {is_genuine.sum():,} of {is_genuine.size:,} are genuine."
             )
+        return cls.partition_scores(scores, is_genuine)
+
+    @classmethod
+    def partition_scores(cls, scores: Scores, is_genuine: Mask) -> Self:
+        """Like `from_scores`, without its checks: either kind of pair may be absent."""
         genuine, impostor = scores[is_genuine], scores[~is_genuine]
         genuine.sort()
         impostor.sort()
@@ -98,9 +104,8 @@ class Verification:
         for scores in (self.genuine, self.impostor):  # FRR - FAR increases with the threshold
             crossing = bisect_left(scores, 0, key=compute_gap)
             thresholds += list(scores[max(crossing - 1, 0) : crossing + 1])
-        return sum(count_errors(min(thresholds, key=lambda threshold: (abs(compute_gap(threshold)), -threshold)))) / (
-            2 * genuine_count * impostor_count
-        )
+        closest = min(thresholds, key=lambda threshold: (abs(compute_gap(threshold)), -threshold))
+        return sum(count_errors(closest)) / (2 * genuine_count * impostor_count)
 
     def compute_roc(self, point_count: int = 200) -> tuple[list[float], list[float]]:
         """Return (FARs, TARs) at up to `point_count` logarithmically spaced false-accept counts."""
@@ -156,10 +161,8 @@ class Identification:
                     nonmated_scores.append(row.max())
                 continue
             candidates = np.sort(row[row >= mates[0]])
-            mate_ranks, ranks_among_mates = (
-                len(candidates) - candidates.searchsorted(mates),
-                len(mates) - mates.searchsorted(mates),
-            )
+            mate_ranks = len(candidates) - candidates.searchsorted(mates)
+            ranks_among_mates = len(mates) - mates.searchsorted(mates)
             ranks.append(mate_ranks[-1] - ranks_among_mates[-1] + 1)
             precisions.append((ranks_among_mates / mate_ranks).sum() / (len(mates) + unscored_count))
             top_scores.append(candidates[-1])
@@ -208,7 +211,7 @@ def summarize_metrics(
     }
 
 
-def get_rates(metrics: dict[str, Any]) -> NDArray[np.float64]:
-    """Return the `RATES` of a `summarize_metrics` result as an array, with NaN for None."""
+def get_rates(metrics: dict[str, Any]) -> dict[str, float | None]:
+    """Return the `RATES` of a `summarize_metrics` result, by title."""
     rates = [metrics["auc"], metrics["eer"], *metrics["tar_at_far"].values(), metrics["rank1"], metrics["map"]]
-    return np.array(rates, dtype=np.float64)
+    return dict(zip(RATES, rates, strict=True))

@@ -66,6 +66,11 @@ class Comparison:
         """The probes and the gallery, each followed by its failures."""
         return append_rows(self.probes, self.failed_probes), append_rows(self.gallery, self.failed_gallery)
 
+    @property
+    def subjects(self) -> frozenset[str]:
+        """The subjects of both `attempted_sides`."""
+        return frozenset(subject for side in self.attempted_sides for subject in side["subject"])
+
     @cached_property
     def subject_indices(self) -> tuple[Rows, Rows, int]:
         """The subject index of each row of the two `attempted_sides`, and the subject count."""
@@ -120,7 +125,7 @@ class Comparison:
 
     def compute_rates(self) -> NDArray[np.float64]:
         """Return the protocol's `RATES`, with NaN where there are too few pairs."""
-        return get_rates(self.compute_metrics())
+        return np.array(list(get_rates(self.compute_metrics()).values()), np.float64)
 
     def pool_scores(self, pooling: Pooling) -> Comparison:
         """Reduce each gallery subject's scores to one column by `pooling`: `mean` or `best`. `none` returns self."""
@@ -191,10 +196,9 @@ def embed_rows(model: Model, dataset: Dataset, crops: Crops, rows: Rows, task: s
     templates = np.empty((len(rows), model.template_size), dtype=np.float32)
     spectra = dataset.table["spectrum"].iloc[rows]
     batches = split_batches(spectra, model.batch_size)
+    loader = PrefetchLoader(lambda batch_spec: crops[rows[batch_spec[0]]], batches)
     with create_progress_bar(task, len(rows)) as progress_bar:
-        for (indices, spectrum), batch in zip(
-            batches, PrefetchLoader(lambda batch_spec: crops[rows[batch_spec[0]]], batches), strict=True
-        ):
+        for (indices, spectrum), batch in zip(batches, loader, strict=True):
             templates[indices] = model.embed_crops(batch, spectrum)
             progress_bar.update(len(batch))
     return templates
@@ -225,7 +229,5 @@ def compare_protocols(
     for protocol in protocols:
         probes, gallery = sides = build_sides(dataset, protocol, unit)
         scores = compare(*(side.pool_entries(templates[rows.searchsorted(side.rows)]) for side in sides))
-        comparison = Comparison(
-            protocol.name, scores, probes.entries, gallery.entries, probes.failures, gallery.failures
-        )
-        yield comparison.pool_scores(pooling)
+        tables = probes.entries, gallery.entries, probes.failures, gallery.failures
+        yield Comparison(protocol.name, scores, *tables).pool_scores(pooling)

@@ -8,17 +8,14 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 
-from crossface.evaluation.bootstrap import Draws, Floats, compute_interval, draw_subjects
+from crossface.evaluation.bootstrap import Draws, Floats, compute_interval, draw_subjects, to_json
 from crossface.evaluation.groups import iter_groups, select_group_columns
 from crossface.evaluation.metrics import Mask, Verification
 from crossface.evaluation.protocols import Comparison
 
 CANDIDATE_FARS = (0.01, 0.05)  # the first that the impostor pair count resolves is used
-BLOCK_PAIR_COUNT = 2**22
-MIN_SUBJECT_COUNT = 5  # with fewer, a bootstrap interval is too narrow to support a conclusion
 
 Rates = dict[str, Any]
 
@@ -76,11 +73,13 @@ class SharedThreshold:
             np.bincount(side, minlength=subject_count).astype(np.float64)
             for side in (probes[probe_mask], gallery[gallery_mask], probes[rows], gallery[columns])
         )
-        genuine_counts, scored_genuine_counts = (
-            probe_counts * gallery_counts,
-            scored_probe_counts * scored_gallery_counts,
-        )
-        accept_counts = self._count_accepts(comparison, rows, columns)
+        genuine_counts = probe_counts * gallery_counts
+        scored_genuine_counts = scored_probe_counts * scored_gallery_counts
+        is_whole = probe_mask.all() and gallery_mask.all()
+        pairs = ... if is_whole else np.ix_(rows, columns)  # indexing by `...` makes no copy
+        accepted_rows, accepted_columns = np.nonzero(comparison.scores[pairs] > self.score)
+        subject_pairs = probes[rows[accepted_rows]], gallery[columns[accepted_columns]]
+        accept_counts = csr_array((np.ones(len(accepted_rows)), subject_pairs), (subject_count, subject_count))
         true_accept_counts = accept_counts.diagonal()
 
         weights = np.c_[np.ones(subject_count), draws]  # round 0 is the original sample
@@ -91,36 +90,22 @@ class SharedThreshold:
             rates = np.c_[true_accept_counts @ weights / (genuine_counts @ weights), false_accepts / impostors]
         (tar, far), (tar_interval, far_interval) = rates[0], compute_interval(rates[1:]).T
 
-        own_tar = None
-        if genuine_counts.any():
-            if probe_mask.all() and gallery_mask.all():
-                verification = comparison.verification
-            else:
-                verification = _select_scores(comparison, rows, columns)
-                verification = verification.add_failures(int((genuine_counts - scored_genuine_counts).sum()))
-            own_tar = verification.compute_tar_at_far(self.far)
+        verification = comparison.verification
+        if not is_whole:
+            verification = Verification.partition_scores(comparison.scores[pairs], comparison.is_genuine[pairs])
+            verification = verification.add_failures(int((genuine_counts - scored_genuine_counts).sum()))
         return {
-            "tar": _to_json(tar),
-            "far": _to_json(far),
-            "tar_interval": _to_json(tar_interval),
-            "far_interval": _to_json(far_interval),
-            "own_tar": own_tar,
+            "tar": to_json(tar),
+            "far": to_json(far),
+            "tar_interval": to_json(tar_interval),
+            "far_interval": to_json(far_interval),
+            "own_tar": verification.compute_tar_at_far(self.far) if genuine_counts.any() else None,
             "trimmed_far": _compute_trimmed_far(accept_counts, scored_probe_counts, scored_gallery_counts),
             "probes": int(probe_mask.sum()),
             "probe_subjects": int(np.count_nonzero(probe_counts)),
             "gallery_subjects": int(np.count_nonzero(gallery_counts)),
             "mated_subjects": int(np.count_nonzero(genuine_counts)),
         }
-
-    def _count_accepts(self, comparison: Comparison, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> csr_array:
-        """Count the accepted pairs of `rows` and `columns`, by probe subject and gallery subject."""
-        probes, gallery, subject_count = comparison.subject_indices
-        counts = csr_array((subject_count, subject_count))
-        for block in np.array_split(rows, len(rows) * len(columns) // BLOCK_PAIR_COUNT + 1):
-            accepted_rows, accepted_columns = np.nonzero(comparison.scores[np.ix_(block, columns)] > self.score)
-            subjects = probes[block[accepted_rows]], gallery[columns[accepted_columns]]
-            counts += coo_array((np.ones(len(accepted_rows)), subjects), shape=counts.shape).tocsr()
-        return counts
 
 
 class SharedRateCollector:
@@ -152,16 +137,6 @@ class SharedRateCollector:
             self._rates[comparison.name] = self._threshold.summarize_protocol(comparison)
 
 
-def has_reliable_tar(rates: Rates) -> bool:
-    """Return whether `rates` has a TAR, from at least `MIN_SUBJECT_COUNT` subjects."""
-    return bool(rates["mated_subjects"] >= MIN_SUBJECT_COUNT)
-
-
-def has_reliable_far(rates: Rates) -> bool:
-    """Return whether `rates` has a FAR, from at least `MIN_SUBJECT_COUNT` subjects on each side."""
-    return rates["far"] is not None and min(rates["probe_subjects"], rates["gallery_subjects"]) >= MIN_SUBJECT_COUNT
-
-
 def _compute_trimmed_far(accept_counts: csr_array, probe_counts: Floats, gallery_counts: Floats) -> float | None:
     """Return the lowest FAR without one subject, from the accepts by subject pair and the images by subject."""
     true_accepts, genuine = accept_counts.diagonal(), probe_counts * gallery_counts
@@ -169,16 +144,3 @@ def _compute_trimmed_far(accept_counts: csr_array, probe_counts: Floats, gallery
     impostors = probe_counts * gallery_counts.sum() + gallery_counts * probe_counts.sum() - 2 * genuine
     false_accepts, impostors = (counts.sum() / 2 - counts for counts in (false_accepts, impostors))
     return float(np.min(false_accepts[impostors > 0] / impostors[impostors > 0])) if impostors.any() else None
-
-
-def _select_scores(comparison: Comparison, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Verification:
-    pairs = np.ix_(rows, columns)
-    scores, is_genuine = comparison.scores[pairs], comparison.is_genuine[pairs]
-    genuine, impostor = scores[is_genuine], scores[~is_genuine]
-    genuine.sort()
-    impostor.sort()
-    return Verification(genuine, impostor)
-
-
-def _to_json(values: Floats) -> Any:
-    return None if np.isnan(values).any() else values.tolist()

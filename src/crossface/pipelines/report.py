@@ -1,7 +1,6 @@
 """Writing the report of a stored run, or of a directory of runs."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from crossface.config.overrides import get_override_key, strip_quotes
 from crossface.data import Dataset, load_dataset
 from crossface.errors import CrossfaceError
+from crossface.evaluation.failures import has_failures
 from crossface.evaluation.groups import check_columns
 from crossface.evaluation.protocols import Comparison, pool_gallery, select_primary_protocol
 from crossface.evaluation.score_files import escape_cells, read_scores
@@ -30,6 +30,7 @@ from crossface.runs.directory import (
     read_config,
     read_results,
 )
+from crossface.runs.discovery import find_runs
 
 log = logging.getLogger(__name__)
 
@@ -61,15 +62,7 @@ def write_report(
 
 def read_runs(directory: Path) -> list[Run]:
     """Return the runs in or under `directory`, in numeric order. Raises CrossfaceError if there are none."""
-
-    def get_sort_key(file: Path) -> list[str | int]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(file)))]
-
-    if not (files := sorted(directory.rglob(RESULTS_FILE), key=get_sort_key)):
-        raise CrossfaceError(
-            f"There is no {RESULTS_FILE} in or under {directory}. Give a run's or a sweep's directory."
-        )
-    return [read_run(file.parent) for file in files]
+    return list(map(read_run, find_runs(directory)))
 
 
 def read_run(run_directory: Path) -> Run:
@@ -107,7 +100,7 @@ def describe_left_out(results: Mapping[str, Any]) -> str:
     """Describe the frames that detection excluded from the run of `results`, or return "" if there are none."""
     counts = ", ".join(f"{count:,} {split}" for split, count in results.get("left_out", {}).items())
     failed_protocols = results.get("failed_protocols", {}).get(results.get("split"), [])
-    is_counted = failed_protocols or any("failures" in metrics for metrics in results["protocols"].values())
+    is_counted = failed_protocols or has_failures(results["protocols"])
     effect = f"of which the rates count the {results['split']} ones" if is_counted else "which no rate shown counts"
     description = counts and f"frames with no face or several, {effect}: {counts}"
     if failed_protocols:

@@ -12,9 +12,8 @@ from crossface.pipelines.result import RunResult
 from crossface.recognition.decisions.calibration import select_calibration_rows
 from crossface.recognition.fusion import Fusion
 from crossface.recognition.scorer import Scorer
-from crossface.reporting.diagnostics import list_diagnostics
+from crossface.reporting.diagnostics import list_diagnostics, summarize_worst_groups
 from crossface.reporting.pages.run_page import RunPage
-from crossface.reporting.shared_rates import summarize_worst_groups
 from crossface.runs.directory import SCORES_DIRECTORY, VALIDATION_SCORES_DIRECTORY
 from crossface.training.loggers.factory import get_wandb_run, log_values
 
@@ -43,10 +42,8 @@ def score_and_report(job: Job, scorer: Scorer) -> RunResult:
     shared = SharedRateCollector(protocols, primary_name)
     for comparison in job.compare_protocols(scorer, [protocols[name] for name in shared.names]):
         shared.add(comparison)
-        metrics[comparison.name], rocs[comparison.name] = (
-            comparison.compute_metrics(),
-            comparison.verification.compute_roc(),
-        )
+        metrics[comparison.name] = comparison.compute_metrics()
+        rocs[comparison.name] = comparison.verification.compute_roc()
         write_scores(comparison, job.run_directory / SCORES_DIRECTORY)
         if config.report.enabled:
             page.add(comparison)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from crossface.evaluation.bootstrap import Floats, resample_rates
-from crossface.evaluation.metrics import Verification, get_rates
+from crossface.evaluation.bootstrap import Floats
+from crossface.evaluation.metrics import Verification
 from crossface.evaluation.protocols import Comparison
 from crossface.evaluation.score_matrix import parse_score_matrix
 from crossface.reporting.plots import MAX_LINE_COUNT, Lines, Plot, draw_lines, render_plot
@@ -31,34 +31,17 @@ class Curves:
     cmc: Floats  # (ranks,)
     histograms: tuple[Histogram, ...]  # impostor, genuine
 
-    @staticmethod
-    def from_verification(verification: Verification, cmc: list[float]) -> Curves:
+    @classmethod
+    def from_verification(cls, verification: Verification, cmc: list[float]) -> Self:
         """Summarize the scores in `verification`. `cmc` is empty if identification is undefined."""
         scored_genuine = verification.genuine[np.isfinite(verification.genuine)]
         histograms = tuple(_compute_histogram(scores) for scores in (verification.impostor, scored_genuine))
-        return Curves(np.array(verification.compute_roc()), np.array(cmc), histograms)
-
-
-@dataclass(frozen=True)
-class ProtocolScores(Curves):
-    """All that a report needs of one protocol, so that its score matrix can be freed."""
-
-    subjects: frozenset[str]  # including those whose images all failed
-    metrics: dict[str, Any]
-    rates: Floats  # (len(RATES),)
-    bootstrap_rates: Floats  # (ROUNDS, len(RATES))
+        return cls(np.array(verification.compute_roc()), np.array(cmc), histograms)
 
     @classmethod
     def from_comparison(cls, comparison: Comparison) -> Self:
-        """Compute the curves, rates and bootstrap rounds of `comparison`."""
-        metrics = comparison.compute_metrics()
-        return cls(
-            **vars(Curves.from_verification(comparison.verification, metrics["cmc"])),
-            subjects=frozenset(subject for side in comparison.attempted_sides for subject in side["subject"]),
-            metrics=metrics,
-            rates=get_rates(metrics),
-            bootstrap_rates=resample_rates(comparison),
-        )
+        """Summarize the scores of `comparison`, so that its matrix can be freed."""
+        return cls.from_verification(comparison.verification, comparison.compute_metrics()["cmc"])
 
 
 def _compute_histogram(sorted_scores: np.ndarray) -> Histogram:
@@ -122,11 +105,12 @@ def build_curve_plots(curves: Mapping[str, Sequence[Curves]]) -> list[Plot]:
     return plots
 
 
-def build_histogram_plot(protocols: Mapping[str, Curves]) -> Plot:
-    """Return the score histograms of the first `MAX_LINE_COUNT` `protocols`, one row per protocol."""
+def build_score_plots(protocols: Mapping[str, Curves]) -> list[Plot]:
+    """Return the curves of `protocols`, and the score histograms of the first `MAX_LINE_COUNT`, one row for each."""
     shown = dict(list(protocols.items())[:MAX_LINE_COUNT])
     caption = "Scores of the impostor and the genuine pairs, each scaled to its own peak."
-    return render_plot("scores", caption, _draw_histograms, shown, size=(4.4, max(3.2, 0.45 * len(shown))))
+    histograms = render_plot("scores", caption, _draw_histograms, shown, size=(4.4, max(3.2, 0.45 * len(shown))))
+    return [*build_curve_plots({name: [curves] for name, curves in protocols.items()}), histograms]
 
 
 def draw_roc(axes: Axes, rocs: Lines) -> None:

@@ -6,11 +6,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from crossface.errors import format_examples
 from crossface.evaluation.protocols import select_primary_protocol
 from crossface.reporting.pages.page import Section
 from crossface.reporting.plots import Lines, draw_lines, render_plot
-from crossface.reporting.shared_rates import list_threshold_diagnostics
-from crossface.reporting.tables import Row, Table
+from crossface.reporting.rates import Entry, describe_threshold, list_distinct_groups
+from crossface.reporting.tables import Table
 
 # Statistic of the final labels -> (minimum value, message template for a lower one).
 MIN_LABEL_STATISTICS = {
@@ -29,6 +30,13 @@ MAX_IDENTITY_STATISTICS = {
     ),
 }
 MIN_IDENTITY_FRACTION = 0.7  # final identity count over the maximum of any epoch
+MIN_SUBJECT_COUNT = 5  # of a group; with fewer, a bootstrap interval is too narrow to support a conclusion
+MAX_FAR_RATIO = 2  # to the target
+# A collapsed TAR is below a fraction of a reference, and its whole interval is `MIN_TAR_DROP` below that reference.
+# Hard pairs are far below the primary protocol at any threshold, so that reference gets the lower fraction.
+MIN_OWN_TAR_FRACTION, MIN_PRIMARY_TAR_FRACTION = 2 / 3, 0.1
+MIN_TAR_DROP = 0.2
+MAX_LISTED_COUNT = 3
 STATISTIC_TITLES = {
     "coverage": "Coverage",
     "stability": "Stability",
@@ -57,19 +65,65 @@ def list_diagnostics(results: dict[str, Any]) -> list[str]:
     if eers and _is_clearly_worse(eers[-1], min(eers)):
         messages.append(f"The validation EER rose from {min(eers):.1%} to {eers[-1]:.1%}. Try fewer epochs.")
     if results.get("before_training") and results["protocols"]:
-        before, after = (
-            results[key][select_primary_protocol(results["protocols"])]["eer"]
-            for key in ("before_training", "protocols")
-        )
+        name = select_primary_protocol(results["protocols"])
+        before, after = results["before_training"][name]["eer"], results["protocols"][name]["eer"]
         if _is_clearly_worse(after, before):
             messages.append(f"Training made matching worse: the EER rose from {before:.1%} to {after:.1%}.")
     if shared := results.get("shared_threshold"):
-        messages += list_threshold_diagnostics(shared)
+        messages += _list_threshold_diagnostics(shared)
     return messages
 
 
 def _is_clearly_worse(eer: float, reference_eer: float) -> bool:
     return eer > 1.25 * reference_eer + 0.02
+
+
+def summarize_worst_groups(shared: Entry) -> dict[str, float]:
+    """Return the lowest TAR and the highest FAR of the groups with enough subjects. They reveal no manifest value."""
+    tars, fars = ([group[key] for group in _rank_entries(shared["groups"], key)] for key in ("tar", "far"))
+    return ({"min_group_tar": tars[0]} if tars else {}) | ({"max_group_far": fars[0]} if fars else {})
+
+
+def _rank_entries(entries: list[Entry], key: str) -> list[Entry]:
+    """Return those of `entries` whose `key`, "tar" or "far", has `MIN_SUBJECT_COUNT` subjects, worst first."""
+    counts = ["mated_subjects"] if key == "tar" else ["probe_subjects", "gallery_subjects"]
+    defined = (entry for entry in entries if entry[key] is not None)
+    reliable = [entry for entry in defined if min(entry[count] for count in counts) >= MIN_SUBJECT_COUNT]
+    return sorted(reliable, key=lambda entry: entry[key], reverse=key == "far")
+
+
+def _list_threshold_diagnostics(shared: Entry) -> list[str]:
+    """Return one warning for the protocols and groups whose TAR collapses, and one for those whose FAR is too high."""
+    entries = [{"column": "protocol", "probe": name, **rates} for name, rates in shared["protocols"].items()]
+    entries += list_distinct_groups(shared)
+    primary_tar, max_far = shared["protocols"][shared["protocol"]]["tar"], MAX_FAR_RATIO * shared["far"]
+    prefix, messages = f"At {describe_threshold(shared)}", []
+    if collapsed := [entry for entry in _rank_entries(entries, "tar") if _is_collapsed(entry, primary_tar)]:
+        examples = format_examples((_format_entry(entry, "tar") for entry in collapsed), MAX_LISTED_COUNT)
+        messages.append(f"{prefix}, the TAR is {primary_tar:.1%} overall, but collapses for {examples}.")
+    if excessive := [entry for entry in _rank_entries(entries, "far") if _is_excessive(entry, max_far)]:
+        examples = format_examples((_format_entry(entry, "far") for entry in excessive), MAX_LISTED_COUNT)
+        messages.append(f"{prefix}, the FAR exceeds {max_far:.0%} for {examples}.")
+    return messages
+
+
+def _is_collapsed(rates: Entry, primary_tar: float) -> bool:
+    references = (rates["own_tar"] or 0, MIN_OWN_TAR_FRACTION), (primary_tar, MIN_PRIMARY_TAR_FRACTION)
+    upper_bound = rates["tar_interval"][1]
+    return any(rates["tar"] < fraction * tar and upper_bound <= tar - MIN_TAR_DROP for tar, fraction in references)
+
+
+def _is_excessive(rates: Entry, max_far: float) -> bool:
+    """Among ten subjects, the interval of even five times the target reaches 0, so a large excess needs less."""
+    is_large = rates["far"] > MAX_FAR_RATIO * max_far and rates["trimmed_far"] > max_far
+    return bool(is_large or rates["far_interval"][0] > max_far)
+
+
+def _format_entry(entry: Entry, key: str) -> str:
+    """Return the label of `entry` and its rate `key`, such as `pose turned x frontal (4.2%)`."""
+    gallery = "" if entry.get("gallery") is None else f" x {entry['gallery']}"
+    own_tar = "" if key == "far" or entry["own_tar"] is None else f"; {entry['own_tar']:.1%} at its own threshold"
+    return f"{entry['column']} {entry['probe']}{gallery} ({entry[key]:.1%}{own_tar})"
 
 
 def build_diagnostics_section(epochs: list[dict[str, Any]]) -> Section:
@@ -97,12 +151,9 @@ def build_diagnostics_section(epochs: list[dict[str, Any]]) -> Section:
         series = {title: table[key].dropna() for key, title in columns.items() if key in table}
         if lines := {title: (values.index, values) for title, values in series.items() if len(values)}:
             section.plots.append(render_plot(name, caption, _draw_epochs, lines, unit))
-    section.tables.append(Table("epochs", "Each epoch's labels, loss and time.", list(map(_build_epoch_row, epochs))))
+    rows = [{title: epoch[key] for key, title in COLUMN_TITLES.items() if key in epoch} for epoch in epochs]
+    section.tables.append(Table("epochs", "Each epoch's labels, loss and time.", rows))
     return section
-
-
-def _build_epoch_row(epoch: dict[str, Any]) -> Row:
-    return {heading: epoch[key] for key, heading in COLUMN_TITLES.items() if key in epoch}
 
 
 def _draw_epochs(axes: Axes, lines: Lines, unit: str) -> None:

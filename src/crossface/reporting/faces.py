@@ -1,6 +1,7 @@
-"""The figures that show faces: retrieval results and attention maps."""
+"""The figures that show faces: retrieval results, doubtful identities and attention maps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +26,6 @@ PROBE_COUNT, TOP_K = 6, 10
 SHOWN_MAP_COUNT, AVERAGED_MAP_COUNT = 5, 16  # of the probes, and of the gallery
 MAX_TILE_SIZE = 96  # pixels
 PITCH = 1.1, 1.3  # horizontal and vertical tile spacing, in tile sizes
-RETRIEVAL, ATTENTION = "retrieval", "attention"
 
 Pixels = NDArray[np.uint8]
 
@@ -41,9 +41,7 @@ def build_retrieval_section(comparison: Comparison, scorer: Scorer) -> Section:
     order = (best_impostor - best_mate).argsort(kind="stable")
     selected = order[np.unique(np.linspace(0, len(order) - 1, PROBE_COUNT).round().astype(int))]
     ranks, selected = comparison.drop_failures().identification.ranks[selected], mated[selected]
-    top_columns = np.array(
-        [np.lexsort((same[probe], -scores[probe]))[:TOP_K] for probe in selected]
-    )  # impostors win ties
+    top_columns = np.lexsort((same[selected], -scores[selected]))[:, :TOP_K]  # impostors win ties
 
     rows = np.c_[probes.index[selected], gallery.index.to_numpy()[top_columns]]
     names = np.c_[probes["subject"].to_numpy()[selected], gallery["subject"].to_numpy()[top_columns]]
@@ -58,8 +56,25 @@ def build_retrieval_section(comparison: Comparison, scorer: Scorer) -> Section:
         | {"Its score": round(float(scores[probe, top[0]]), 3), "Rank of the first mate": int(rank)}
         for probe, name, top, rank in zip(selected, names, top_columns, ranks, strict=True)
     ]
-    plot = render_plot(RETRIEVAL, caption, _draw_strips, tiles, names, is_mate, size=(9, 1.02 * len(selected) + 0.2))
-    return Section("Retrieval", [Table(RETRIEVAL, "The probes of the strips.", table)], [plot])
+    plot = render_plot("retrieval", caption, _draw_strips, tiles, names, is_mate, size=(9, 1.02 * len(selected) + 0.2))
+    return Section("Retrieval", [Table("retrieval", "The probes of the strips.", table)], [plot])
+
+
+def build_identity_section(identities: Mapping[str, Any], scorer: Scorer) -> Section:
+    """Draw a strip of both spectra for each entry of `identities["most_doubtful"]`, with crops from `scorer`."""
+    entries, model = identities["most_doubtful"], scorer.models[0]
+    sides = [entry[key] for entry in entries for key in ("visible_rows", "infrared_rows")]
+    crops, width = scorer.get_crops(model, np.array([row for side in sides for row in side])), max(map(len, sides))
+    blank = np.full((*model.crop.shape, 3), 255, np.uint8)
+    tiles = [tile for side in sides for tile in [*crops[np.array(side, np.intp)], *[blank] * (width - len(side))]]
+    caption = (
+        f"The {len(entries)} most doubtful of the {identities['count']:,} identities that training found: visible "
+        "images on the left, and infrared ones on the right. To correct them, edit the subjects in identities.csv and "
+        "train on that manifest with mode=semi_supervised."
+    )
+    titles, size = list(map(_describe_identity, entries)), (9, 1.1 * len(entries) + 0.2)
+    plot = render_plot("doubtful_identities", caption, _draw_identities, tiles, titles, size=size)
+    return Section("Identities", plots=[plot])
 
 
 def build_attention_section(comparison: Comparison, scorer: Scorer, faces: bool) -> Section:
@@ -85,7 +100,7 @@ def build_attention_section(comparison: Comparison, scorer: Scorer, faces: bool)
     if model.head and model.head.is_leveled:
         caption += " The template then levels the positions, so what counts is which channels pass."
     size = (9, 2.9) if faces else (4.4, 3.2)
-    section.plots.append(render_plot(ATTENTION, caption, _draw_gates, crops, gates, shown_count, size=size))
+    section.plots.append(render_plot("attention", caption, _draw_gates, crops, gates, shown_count, size=size))
     return section
 
 
@@ -108,7 +123,7 @@ def compute_gate_strengths(model: NetworkModel, crops: Pixels) -> NDArray[np.flo
     return (after / before.clamp(min=1e-12))[:, 0].cpu().numpy()
 
 
-def draw_tiles(axes: Axes, tiles: Sequence[Pixels], column_count: int, pitch: tuple[float, float]) -> None:
+def _draw_tiles(axes: Axes, tiles: Sequence[Pixels], column_count: int, pitch: tuple[float, float]) -> None:
     """Draw `tiles` as one image, with the tile of row r and column c at (c * pitch[0], r * pitch[1])."""
     side, row_count = min(MAX_TILE_SIZE, len(tiles[0])), len(tiles) // column_count
     sheet = Image.new("RGB", (round(side * pitch[0] * column_count), round(side * pitch[1] * row_count)), "white")
@@ -121,7 +136,7 @@ def draw_tiles(axes: Axes, tiles: Sequence[Pixels], column_count: int, pitch: tu
 
 
 def _draw_strips(axes: Axes, tiles: Sequence[Pixels], names: NDArray[np.str_], mates: NDArray[np.bool_]) -> None:
-    draw_tiles(axes, tiles, names.shape[1], PITCH)
+    _draw_tiles(axes, tiles, names.shape[1], PITCH)
     for (row, column), name in np.ndenumerate(names):
         left, top = column * PITCH[0], row * PITCH[1]
         label = name if len(name) <= 12 else f"{name[:5]}…{name[-6:]}"
@@ -130,6 +145,21 @@ def _draw_strips(axes: Axes, tiles: Sequence[Pixels], names: NDArray[np.str_], m
             color, line_style = (GENUINE_COLOR, "-") if mates[row, column - 1] else (IMPOSTOR_COLOR, "--")
             axes.add_artist(Rectangle((left, top), 1, 1, fill=False, ec=color, ls=line_style, lw=2.2, clip_on=False))
     axes.text(0.5, -0.08, "Probe", ha="center")
+
+
+def _describe_identity(entry: Mapping[str, Any]) -> str:
+    notes = [f"identity_{entry['identity']}: {entry['image_count']:,} images"]
+    if entry["split_doubt"] > 0:
+        notes.append(f"may be the same person as identity_{entry['nearest']}")
+    if entry["merge_doubt"] > 0:
+        notes.append("may show several people")
+    return "; ".join(notes)
+
+
+def _draw_identities(axes: Axes, tiles: Sequence[Pixels], titles: Sequence[str]) -> None:
+    _draw_tiles(axes, tiles, len(tiles) // len(titles), PITCH)
+    for row, title in enumerate(titles):
+        axes.text(0, row * PITCH[1] + 1.04, title, va="top", size=8, in_layout=False)
 
 
 def _draw_gates(axes: Axes, crops: list[Pixels], gates: list[NDArray[np.float32]], shown_count: int) -> None:
@@ -142,7 +172,7 @@ def _draw_gates(axes: Axes, crops: list[Pixels], gates: list[NDArray[np.float32]
         *overlays, mean = (image.resize(faces.shape[1:3], Image.Resampling.NEAREST) for image in heatmaps)
         pairs = zip(map(Image.fromarray, faces), overlays, strict=False)
         tiles += [np.asarray(image) for image in (*(Image.blend(face, gate, 0.45) for face, gate in pairs), mean)]
-    draw_tiles(axes, tiles, shown_count + 1, (1.05, 1.05))
+    _draw_tiles(axes, tiles, shown_count + 1, (1.05, 1.05))
     for row, side in enumerate(("Probes", "Gallery")):
         axes.text(-0.05, 1.05 * row + 0.5, side, rotation=90, ha="right", va="center")
     axes.figure.colorbar(colormap, ax=axes, shrink=0.8)

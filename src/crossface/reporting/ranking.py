@@ -3,12 +3,10 @@
 from collections.abc import Hashable, Sequence
 
 from crossface.errors import format_examples
-from crossface.reporting.failure_rates import FAILURE_NOTE
 from crossface.reporting.pages.page import Section
 from crossface.reporting.tables import Row, Table
-from crossface.reporting.variants import Variant, has_failures, select_main_rate
+from crossface.reporting.variants import Variant, select_columns, select_main_rate
 
-DATASET_KEYS = ("data", "data.root", "data.seed")  # two datasets may use the same IDs for different subjects
 NO_VALIDATION_NOTE = (
     "No job has validation results, so this page cannot pick a winner: test data never picks a setting. "
     "Hold out validation subjects and sweep again: use val in the manifest's split column, or data.val_share "
@@ -16,18 +14,12 @@ NO_VALIDATION_NOTE = (
 )
 
 
-def get_subject_set_key(variant: Variant) -> Hashable:
-    """Return a key that is equal for variants scored on the same dataset, protocol and subjects."""
-    dataset = tuple(variant.runs[0].overrides.get(key) for key in DATASET_KEYS)
-    return dataset, variant.protocol, frozenset(scores.subjects for scores in variant.protocol_scores)
-
-
 def group_by_subject_set(variants: Sequence[Variant]) -> list[list[Variant]]:
-    """Group the scored `variants` by `get_subject_set_key`, keeping their order."""
+    """Group the scored `variants` by their `subject_set`, keeping their order."""
     groups: dict[Hashable, list[Variant]] = {}
     for variant in variants:
         if variant.protocols:
-            groups.setdefault(get_subject_set_key(variant), []).append(variant)
+            groups.setdefault(variant.subject_set, []).append(variant)
     return list(groups.values())
 
 
@@ -43,7 +35,7 @@ def build_ranking_section(variants: Sequence[Variant]) -> tuple[Section, str]:
     title, groups = "Ranking on validation", group_by_subject_set(variants)
     if not groups:
         return Section(title, note=NO_VALIDATION_NOTE), "No best setting: there are no validation results."
-    rate, show_failures = select_main_rate(variants), has_failures(variants)
+    rate, (titles, note) = select_main_rate(variants), select_columns(variants)
     rows: list[Row] = []
     sentences = []
     for number, group in enumerate(groups, 1):
@@ -51,7 +43,7 @@ def build_ranking_section(variants: Sequence[Variant]) -> tuple[Section, str]:
         set_cell: Row = {"Validation set": number} if len(groups) > 1 else {}
         rows += [
             {**set_cell, "Rank": rank, **variant.cells, "Runs": len(variant.finished)}
-            | variant.summarize_rates(show_failures=show_failures)
+            | variant.summarize_rates(titles=titles)
             for rank, variant in ranked
         ]
         if len(group) > 1:
@@ -65,7 +57,7 @@ def build_ranking_section(variants: Sequence[Variant]) -> tuple[Section, str]:
         f"Validation subjects, protocol {protocols}, in percent: the mean and standard deviation over seeds. "
         f"Ranked by {rate}, then by EER. The first rank may be within noise of the others: see the paired intervals."
     )
-    caption += f" {FAILURE_NOTE}" * show_failures
+    caption += note
     if unranked := [variant.name for variant in variants if not variant.protocols]:
         caption += f" Not ranked, for lack of validation results: {'; '.join(unranked)}."
     summary = " ".join(sentences) or "Only one setting has validation results, so there is nothing to rank."

@@ -1,13 +1,12 @@
 """Report tables, formatted as HTML cells, CSV and LaTeX."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
-from crossface.evaluation.bootstrap import Floats
 from crossface.evaluation.score_files import write_table
 from crossface.runtime.files import write_atomically
 
@@ -34,6 +33,11 @@ class Rate:
     interval: tuple[float, float] | None = None
     spread: float | None = None
     signed: bool = False
+
+    @classmethod
+    def from_runs(cls, values: pd.Series) -> Self:
+        """Return the mean and standard deviation of `values`, one for each run; undefined if any of them is."""
+        return cls(values.mean(skipna=False), spread=values.std(skipna=False))
 
     def format_text(self) -> tuple[str, str]:
         """Return the formatted value, and its interval or standard deviation (empty if it has neither)."""
@@ -113,11 +117,3 @@ def _flatten_row(row: Row) -> dict[str, str | float]:
     for heading, cell in row.items():
         columns |= cell.to_columns(heading) if isinstance(cell, Rate) else {heading: cell}
     return columns
-
-
-def build_interval_cells(
-    headings: Iterable[str], values: Iterable[float], intervals: Floats, signed: bool = False
-) -> Row:
-    """Return a `Rate` for each of `headings`, from `values` and the (2, values) bounds in `intervals`."""
-    cells = zip(headings, values, *intervals, strict=True)
-    return {heading: Rate(value, (low, high), signed=signed) for heading, value, low, high in cells}

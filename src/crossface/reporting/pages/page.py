@@ -1,7 +1,9 @@
 """Rendering of the self-contained `report.html`. Its tables and figures are also saved under `report/`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
@@ -43,19 +45,22 @@ class Page:
     warnings: list[str] = field(default_factory=list)
     faces: bool = False
 
-    def write(self, directory: Path) -> Path:
-        """Write the page and its CSV, LaTeX and PDF files into `directory`, and return the page's path."""
+    def write(self, directory: Path, stale_assets: Iterable[str] = ()) -> Path:
+        """Write the page and its CSV, LaTeX and PDF files into `directory`, and return the page's path.
+
+        `stale_assets` are glob patterns of the names of tables and figures that must not remain from an earlier page.
+        """
         sections = [section for section in self.sections if section.tables or section.plots or section.note]
-        create_private_directory(directory / ASSET_DIRECTORY)  # it may hold an earlier page's files
+        create_private_directory(assets := directory / ASSET_DIRECTORY)
+        for name, extension in product(stale_assets, ("csv", "tex", "pdf")):
+            for file in assets.glob(f"{name}.{extension}"):
+                file.unlink()
         for section in sections:
-            for table in section.tables:
-                table.save(directory / ASSET_DIRECTORY)
-            for plot in section.plots:
-                plot.save(directory / ASSET_DIRECTORY)
+            for asset in section.tables + section.plots:
+                asset.save(assets)
         source = files("crossface.reporting.pages").joinpath("page.html").read_text(encoding="utf-8")
         template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
+        html = template.render(vars(self), sections=sections, asset_directory=ASSET_DIRECTORY)
         with write_atomically(directory / PAGE_FILE) as temporary_file:
-            temporary_file.write_text(
-                template.render(vars(self), sections=sections, asset_directory=ASSET_DIRECTORY), encoding="utf-8"
-            )
+            temporary_file.write_text(html, encoding="utf-8")
         return directory / PAGE_FILE

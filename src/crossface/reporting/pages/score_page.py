@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 
 from crossface.errors import CrossfaceError
 from crossface.evaluation.pair_lists import PairList
-from crossface.reporting.curves import Curves, build_curve_plots, build_histogram_plot, draw_roc
-from crossface.reporting.failure_rates import FAILURE_NOTE
+from crossface.reporting.curves import Curves, build_score_plots, draw_roc
 from crossface.reporting.pages.page import PAGE_FILE, Page, Section
 from crossface.reporting.plots import render_plot
+from crossface.reporting.rates import FAILURE_NOTE
 from crossface.reporting.summary import build_score_file_rows
-from crossface.reporting.tables import Row, Table
+from crossface.reporting.tables import Table
 
 
 def write_score_page(directory: Path, name: str, pairs: PairList, metrics: dict[str, Any]) -> Path:
@@ -33,14 +33,12 @@ def write_score_page(directory: Path, name: str, pairs: PairList, metrics: dict[
     """
     if any(directory.rglob("results.json")) and (directory / PAGE_FILE).exists():
         raise CrossfaceError(f"{directory} holds the report of a run or a sweep. Give --out another directory.")
-    curves = Curves.from_verification(pairs.verification, metrics["cmc"] or [])
-    plots = [*build_curve_plots({name: [curves]}), build_histogram_plot({name: curves})]
+    plots = build_score_plots({name: Curves.from_verification(pairs.verification, metrics["cmc"] or [])})
     if open_set := metrics["open_set"]:
         caption = "Open-set identification: probes found at rank 1 and accepted, against strangers who match anyone."
         plots.append(render_plot("open_set", caption, _draw_open_set, name, open_set["curve"]))
-    rows: list[Row] = [{"Metric": metric, "Value": value} for metric, value in build_score_file_rows(metrics).items()]
     caption = "Rates are in percent, and n/a marks one that these pairs cannot give."
-    table = Table("results", caption + f" {FAILURE_NOTE}" * ("failures" in metrics), rows)
+    table = Table("results", caption + f" {FAILURE_NOTE}" * ("failures" in metrics), build_score_file_rows(metrics))
     return Page("crossface score", {"File": name}, [Section("Results", [table], plots)]).write(directory)
 
 

@@ -15,23 +15,23 @@ from crossface.evaluation.protocols import select_primary_protocol
 from crossface.recognition.model_file import load_model
 from crossface.recognition.network_model import NetworkModel
 from crossface.reporting.diagnostics import list_diagnostics
-from crossface.reporting.pages.page import ASSET_DIRECTORY, Page, Section
+from crossface.reporting.pages.page import Page, Section
 from crossface.reporting.plots import MAX_LINE_COUNT, Plot, format_label, render_plot
-from crossface.reporting.ranking import build_ranking_section, get_subject_set_key, group_by_subject_set
+from crossface.reporting.ranking import build_ranking_section, group_by_subject_set
 from crossface.reporting.tables import Row, Table
 from crossface.reporting.variants import (
     Run,
     Variant,
     build_means_section,
+    build_paired_section,
     build_protocols_section,
-    compare_variants,
     select_main_rate,
 )
 
 SEED_KEY, EMBEDDING_SIZE_KEY = "seed", "model.embedding_size"
 DEFAULT_VALUE = "default"  # shown for a run that does not override a swept key
 MAX_TICK_CHARACTERS = 44  # total length of tick labels that fit without rotation
-RANKING_FILE_PATTERNS = ("ranking.*", "paired.*", "by_*.pdf")
+RANKING_ASSETS = ("ranking", "paired", "by_*")  # an earlier page's ranking must not outlive it
 EMBEDDING_SIZE_NOTE = f"{EMBEDDING_SIZE_KEY} is channels x 196, the embedding's length for a 14 x 14 feature map only."
 
 
@@ -68,7 +68,7 @@ def write_sweep_page(directory: Path, runs: list[Run], protocol: str | None, aga
     ranking_section, ranking_summary = build_ranking_section(validation)
     reference = None if against is None else jobs[against].directory
     reference_first = sorted(validation, key=lambda variant: all(run.directory != reference for run in variant.runs))
-    paired_section = _label_section(compare_variants(reference_first, get_subject_set_key), "validation")
+    paired_section = _label_section(build_paired_section(reference_first), "validation")
     plots = _build_setting_plots(validation, swept.set_axis([run.directory for run in runs]))
     means_section, protocols_section = _build_result_sections(variants, validation)
     jobs_section, warnings = build_jobs_section(jobs, swept)
@@ -81,10 +81,7 @@ def write_sweep_page(directory: Path, runs: list[Run], protocol: str | None, aga
     if any(EMBEDDING_SIZE_KEY in run.overrides for run in runs):
         facts["Embedding length"] = f"{EMBEDDING_SIZE_NOTE} The tables give each stored network's real length."
     verdict = f"{sum('reason' not in run.results for run in runs)} of {len(runs)} jobs finished. {ranking_summary}"
-    for pattern in RANKING_FILE_PATTERNS:  # an earlier page's ranking must not outlive it
-        for file in (directory / ASSET_DIRECTORY).glob(pattern):
-            file.unlink()
-    return Page("crossface sweep", facts, sections, verdict, warnings).write(directory)
+    return Page("crossface sweep", facts, sections, verdict, warnings).write(directory, RANKING_ASSETS)
 
 
 def _label_section(section: Section, split_name: str) -> Section:

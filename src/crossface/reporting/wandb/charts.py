@@ -37,10 +37,7 @@ def log_charts(run: wandb.Run, protocols: dict[str, Any], rocs: Mapping[str, Roc
     for key, (title, x_label) in CHARTS.items():
         xs, ys = ([values.tolist() for values in axis] for axis in zip(*lines[key], strict=True))
         charts[key] = wandb.plot.line_series(xs, ys, list(protocols), title, x_label)
-    rows: list[Any] = [
-        [name, *(None if np.isnan(rate) else rate for rate in get_rates(metrics))]
-        for name, metrics in protocols.items()
-    ]
+    rows: list[Any] = [[name, *get_rates(metrics).values()] for name, metrics in protocols.items()]
     run.log(charts | {TABLE_KEY: wandb.Table(columns=["Protocol", *RATES], data=rows)})
 
 

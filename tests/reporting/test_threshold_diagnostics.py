@@ -8,8 +8,7 @@ import pytest
 
 from crossface.evaluation.protocols import Comparison
 from crossface.evaluation.shared_threshold import SharedRateCollector
-from crossface.reporting.diagnostics import list_diagnostics
-from crossface.reporting.shared_rates import summarize_worst_groups
+from crossface.reporting.diagnostics import list_diagnostics, summarize_worst_groups
 from crossface.reporting.summary import print_results
 
 SUBJECTS = np.arange(32).repeat(9)
