@@ -28,6 +28,7 @@ examples:
   crossface train method=cascade                       subspaces: needs labels, and no GPU
   crossface train -m clustering.eps=0.5,0.6            a sweep
   crossface report DIR --no-faces                      a page to share, of a run or a sweep
+  crossface compare NEW --against OLD                  the difference, with a paired interval
   crossface train --help                               every config key
   crossface enroll people.db --weights RUN --spectrum visible DIR
   crossface identify people.db --spectrum thermal FRAME"""
@@ -77,6 +78,12 @@ def build_parser() -> tuple[ArgumentParser, _SubParsersAction[ArgumentParser]]:
     _add_plugin_flag(group)
     group = command.add_argument_group("for a sweep")
     group.add_argument("--against", metavar="JOB", help="the job to compare the others with; the first by default")
+
+    command = add_command("compare", "compare:run_compare", "test the difference between two sets of runs", json=True)
+    command.add_argument("runs", metavar="RUN", nargs="+", type=_parse_path, help="a run, or a sweep for all its runs")
+    command.add_argument(
+        "--against", required=True, action="extend", nargs="+", type=_parse_path, metavar="RUN", help="runs to subtract"
+    )
 
     command = add_command("dashboard", "dashboard:run_dashboard", "build the W&B workspace of a project")
     command.add_argument("--project", default="crossface", help="the W&B project")
