@@ -4,9 +4,11 @@ import re
 import shutil
 import subprocess
 from html import escape
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from crossface.cli.main import main
 
@@ -99,6 +101,7 @@ def test_without_faces_nothing_personal_is_left(odd, tmp_path):
     assert (directory / "report/results.csv").read_text() == (odd / "report/results.csv").read_text()
 
 
+@patch.object(Figure, "savefig", lambda *_, **__: None)
 def test_a_run_whose_data_has_moved(run, trained, own_faces, caplog):
     data = ["data=manifest", f"data.root={own_faces}", "evaluation.pooling=best"]
     directory, moved = run("evaluate", f"weights={trained}", "logger=none", *data), own_faces.with_name("moved")

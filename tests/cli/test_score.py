@@ -1,8 +1,18 @@
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 HEADER = "probe_key,probe_subject_id,bio_ref_key,bio_ref_subject_id,score\n"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def skip_rendering():
+    """The figures are drawn but not rendered, which takes most of a report's time. test_report.py renders them."""
+    with patch.object(Figure, "savefig"):
+        yield
 
 
 @pytest.fixture

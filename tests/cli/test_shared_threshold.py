@@ -3,13 +3,22 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from crossface.data.readers.demo import DemoConfig, write_demo
 
 STORED = Path(__file__).parents[1] / "stored/format_6"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def skip_rendering():
+    """The figures are drawn but not rendered, which takes most of a report's time. test_report.py renders them."""
+    with patch.object(Figure, "savefig"):
+        yield
 
 
 @pytest.fixture(scope="module")

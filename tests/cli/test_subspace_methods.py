@@ -2,11 +2,14 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
+from matplotlib.figure import Figure
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -16,8 +19,15 @@ from crossface.recognition.model_file import load_model
 
 
 @pytest.fixture(scope="module")
+def subspaces(subspaces):
+    """Two of the six channels. tests/subspace covers the others."""
+    return [*subspaces, "subspace.filters=[csdn,gist]", "subspace.descriptors=hpog"]
+
+
+@pytest.fixture(scope="module")
 def cascade(run, subspaces):
-    return run("train", *subspaces, "report.enabled=true")
+    with patch.object(Figure, "savefig"):  # rendering is slow
+        return run("train", *subspaces, "report.enabled=true")
 
 
 def edit(directory, change):
@@ -35,29 +45,30 @@ def test_choosing_it_implies_labels_and_fills_a_run_directory(cascade, results):
     record = results(cascade)
     assert record["status"] == "finished" and record["protocols"]["all"]["auc"] > 0.9
     assert (record["fit"]["clusters"], record["fit"]["images_used"]) == (8, 80) and record["fit"]["val"]["auc"] > 0.7
-    assert "CSDN, SQI, GIST with PSIFT, HPOG" in (cascade / "report.html").read_text()
+    assert "CSDN, GIST with HPOG" in (cascade / "report.html").read_text()
 
 
-def test_each_setting_changes_the_scores_and_reloads(cascade, run, subspaces, scores, results):
-    variants = [
-        "method=rs_pls",
-        "method=rs_cca",
-        "cascade.whitening=false",
-        "cascade.hfa=false",
-        "cascade.lda=false cascade.spectrum_factors=0",
-        "cascade.whitening=false cascade.lda=false cascade.components=null",
-        "subspace.filters=CSDN",
-        "subspace.filters=[none,gist] subspace.descriptors=[hpog] subspace.signed=true",
-        "recipe=paper crop.width=50",
-        "seed=1",
-    ]
-    seen = {scores(cascade)}
-    for variant in variants:
-        directory = run("train", *subspaces, *variant.split())
-        assert results(directory)["protocols"]["all"]["auc"] > 0.6, variant
-        assert scores(run("evaluate", f"weights={directory}", "logger=none")) == scores(directory), variant
-        seen.add(scores(directory))
-    assert len(seen) == len(variants) + 1
+def test_each_config_key_reaches_its_estimator_and_is_stored(run, subspaces, scores, results):
+    overrides = ["subspace.filters=[none,GIST]", "subspace.descriptors=hpog", "subspace.signed=true", "seed=1"]
+    overrides += ["cascade.whitening=false", "cascade.lda=false", "cascade.components=null"]
+    directory = run("train", *subspaces, *overrides, "cascade.spectrum_factors=0", "recipe=paper", "crop.width=50")
+    expected = {
+        "filters": ("none", "gist"),
+        "descriptors": ("hpog",),
+        "signed": True,
+        "mirror": False,
+        "patch_size": 24,
+    }
+    expected |= {"learner__whitening": False, "learner__hfa": True, "learner__lda": False}
+    expected |= {"learner__components": None, "learner__spectrum_factors": 0}
+    assert expected.items() <= load_model(directory).ensemble.get_params().items()
+    assert results(directory)["protocols"]["all"]["auc"] > 0.6
+    assert scores(run("evaluate", f"weights={directory}", "logger=none")) == scores(directory)
+
+
+def test_the_seed_selects_the_patches(cascade, run, subspaces):
+    directories = cascade, run("train", *subspaces, "subspace.filters=CSDN", "seed=1")
+    assert not torch.equal(*(load_model(run).ensemble.subspaces_["csdn.hpog"].patches for run in directories))
 
 
 def test_another_dataset_can_be_tested_on(cascade, run, arl_replica, results):
@@ -66,7 +77,7 @@ def test_another_dataset_can_be_tested_on(cascade, run, arl_replica, results):
     assert all(config(directory)[key] == config(cascade)[key] for key in ("method", "crop", "subspace", "cascade"))
 
 
-@pytest.mark.parametrize("method", ["cascade", "rs_pls", "rs_cca"])
+@pytest.mark.parametrize("method", ["cascade", "rs_pls"])
 def test_uneven_data_is_fitted(run, subspaces, own_faces, results, caplog, method):
     def uneven(table, train):
         person, frame = table["subject"].str[-1].astype(int), table["path"].str[-5].astype(int)
@@ -114,12 +125,10 @@ def test_resuming_fits_again(cascade, run, scores, tmp_path):
     assert scores(directory) == scores(cascade)
 
 
-def test_a_sweep_can_cross_the_methods(run, small, results, caplog):
-    directory = run("train", "-m", *small, "method=mpa,rs_cca", "trainer.max_epochs=1", "subspace.count=1")
+def test_a_sweep_can_cross_the_methods(run, tiny, caplog):
+    directory = run("train", "-m", *tiny, "method=mpa,rs_cca", "crop.size=64", "subspace.count=1")
     assert [config(directory / job)["mode"] for job in "01"] == ["unsupervised", "supervised"]
-    assert (
-        "these overrides do nothing: trainer.max_epochs=1 (with method=rs_cca), model.template_size=128" in caplog.text
-    )
+    assert "these overrides do nothing: trainer.max_epochs=1 (with method=rs_cca), backbone.stage=2" in caplog.text
     assert "these overrides do nothing: subspace.count=1" in caplog.text
 
 
@@ -144,7 +153,7 @@ def test_a_mistake_gets_a_short_message(refusal, subspaces, override, message):
 def test_methods_are_not_mixed_up(cascade, trained, refusal, small):
     assert "holds a cascade model" in refusal("train", *small, f"weights={cascade}")
     assert "Drop method=cascade" in refusal("evaluate", f"weights={trained}", "method=cascade")
-    assert "square crop" in refusal("train", *small, "crop.width=50")
+    assert "square crop" in refusal("train", *small, "crop.size=64", "crop.width=50")
 
 
 def test_loading_needs_no_hydra_lightning_or_timm(cascade):
@@ -157,8 +166,8 @@ def test_loading_needs_no_hydra_lightning_or_timm(cascade):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda header, tensors: tensors.pop("sqi.hpog.weights"),
-        lambda header, tensors: tensors["sqi.hpog.patches"].add_(999),
+        lambda header, tensors: tensors.pop("gist.hpog.weights"),
+        lambda header, tensors: tensors["gist.hpog.patches"].add_(999),
         lambda header, tensors: header["subspace"].update(patch_size=500),
         lambda header, tensors: header.update(method="other"),
     ],

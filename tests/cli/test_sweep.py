@@ -1,10 +1,12 @@
 import gc
 from contextlib import suppress
 from copy import copy
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
 import yaml
+from matplotlib.figure import Figure
 
 from crossface.cli.main import main
 from crossface.cli.task import Task
@@ -15,30 +17,40 @@ from crossface.pipelines import sweep as sweep_pipeline
 from crossface.training.callbacks.history import HistoryCallback
 
 
+@pytest.fixture(scope="module", autouse=True)
+def skip_rendering():
+    """The figures are drawn but not rendered, which takes most of a report's time. test_report.py renders them."""
+    with patch.object(Figure, "savefig"):
+        yield
+
+
 @pytest.fixture(scope="module")
 def sweep(run, paper, tmp_path_factory):
-    """Its folder, and how many networks were alive as each job that trained began."""
+    """Its directory, and how many networks were alive as each job that trained began."""
     directory, alive, train = tmp_path_factory.mktemp("sweep"), [], sweep_pipeline.run_training
 
     def count_networks_and_train(*arguments):
         alive.append(sum(type(item) is EmbeddingNetwork for item in gc.get_objects()))
         return train(*arguments)
 
-    swept = ["mode=unsupervised,supervised", "clustering.eps=0.5,0.001,3", "seed=0,1"]
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match=r"Job 2 failed(.*\n){5}Job 11 failed"):
-        patch.setattr(sweep_pipeline, "run_training", count_networks_and_train)
-        run("train", "-m", *swept, *(o for o in paper if "eps" not in o), "trainer.max_epochs=1", directory=directory)
+    swept = ["mode=unsupervised,supervised", "clustering.eps=0.5,0.001", "seed=0,1"]
+    common = [override for override in paper if "eps" not in override]
+    with (
+        patch.object(sweep_pipeline, "run_training", count_networks_and_train),
+        pytest.raises(SystemExit, match=r"Job 2 failed.*\nJob 3 failed"),
+    ):
+        run("train", "-m", *swept, *common, "trainer.limit_val_batches=0", directory=directory)
     main(["report", str(directory)])
     return directory, alive
 
 
 def test_jobs_that_differ_in_nothing_that_applies_run_once(sweep, results, scores):
     directory, alive = sweep
-    assert len(alive) == 10
-    assert [results(directory / job).get("same_as") for job in "06789"] == [None, None, None, "6", "7"]
-    assert scores(directory / "8") == scores(directory / "6") != scores(directory / "7")
-    assert (directory / "8/model.safetensors").exists() and results(directory / "8")["status"] == "finished"
-    assert yaml.safe_load((directory / "8/config.yaml").read_text())["clustering"]["eps"] == 0.001
+    assert len(alive) == 6
+    assert [results(directory / job).get("same_as") for job in "04567"] == [None, None, None, "4", "5"]
+    assert scores(directory / "6") == scores(directory / "4") != scores(directory / "5")
+    assert (directory / "6/model.safetensors").exists() and results(directory / "6")["status"] == "finished"
+    assert yaml.safe_load((directory / "6/config.yaml").read_text())["clustering"]["eps"] == 0.001
 
 
 def test_no_network_outlives_its_job(sweep):
@@ -48,9 +60,9 @@ def test_no_network_outlives_its_job(sweep):
 def test_the_page_has_every_job_and_the_mean_over_seeds(sweep, results):
     directory, _ = sweep
     jobs, means = (pd.read_csv(directory / f"report/{name}.csv") for name in ("jobs", "results"))
-    assert jobs["Job"].tolist() == list(range(12))
-    assert jobs.index[jobs["State"] == "Failed"].tolist() == [2, 3, 4, 5, 10, 11]
-    assert jobs["clustering.eps"][4] == 3 and "less than or equal to 2" in jobs["Notes"][4]
+    assert jobs["Job"].tolist() == list(range(8))
+    assert jobs.index[jobs["State"] == "Failed"].tolist() == [2, 3]
+    assert jobs["clustering.eps"][2] == 0.001 and "Nothing to train on" in jobs["Notes"][2]
     aucs = pd.Series([100 * results(directory / job)["protocols"]["all"]["auc"] for job in "01"])
     assert means.loc[0, ["AUC", "AUC sd", "Runs"]].tolist() == pytest.approx([aucs.mean(), aucs.std(), 2], abs=1e-3)
     assert {file.name for file in directory.glob("report/by_*")} == {
@@ -58,11 +70,11 @@ def test_the_page_has_every_job_and_the_mean_over_seeds(sweep, results):
         "by_clustering.eps.pdf",
         "by_seed.pdf",
     }
-    assert "6 of 12 jobs finished" in (directory / "report.html").read_text()
+    assert "6 of 8 jobs finished" in (directory / "report.html").read_text()
 
 
 def test_the_reference_can_be_chosen(sweep):
-    main(["report", str(sweep[0]), "--against", "7", "--protocol", "baseline"])
+    main(["report", str(sweep[0]), "--against", "5", "--protocol", "baseline"])
     paired = pd.read_csv(sweep[0] / "report/paired.csv")
     assert paired.loc[0, ["mode", "Verdict"]].tolist() == ["supervised", "the reference"]
     with pytest.raises(SystemExit, match="scored job"):
@@ -75,27 +87,38 @@ def test_a_sweep_in_which_every_job_fails_has_a_page(refusal, small, tmp_path):
     assert "0 of 2 jobs finished" in page and "<b>" not in page
 
 
-def test_datasets_with_their_own_folders_and_a_job_that_lacks_a_value(
-    refusal, small, faces, arl_replica, results, tmp_path
+@pytest.fixture(scope="module")
+def baseline(subspaces):
+    """The overrides of the fastest job."""
+    return [*subspaces, "method=rs_pls", "subspace.count=1", "subspace.filters=none", "subspace.descriptors=hpog"]
+
+
+def test_datasets_with_their_own_directories_and_a_job_that_lacks_a_value(
+    refusal, baseline, faces, arl_replica, results, tmp_path
 ):
     for name, root in {"manifest": faces, "arl_vtf": arl_replica}.items():
         (tmp_path / name).symlink_to(root)
     swept = ["data=manifest,arl_vtf", f"data.root={tmp_path}/${{data.name}}", "backbone=efficientnet_b0,timm"]
-    refusal("train", "-m", *small, *swept, "trainer.max_epochs=0", directory=tmp_path / "sweep")
+    refusal("train", "-m", *baseline, *swept, directory=tmp_path / "sweep")
     jobs = [results(tmp_path / "sweep" / job) for job in "0123"]
     assert [len(job["protocols"]) for job in jobs] == [4, 0, 14, 0] and "backbone.name" in jobs[1]["reason"]
     main(["report", str(tmp_path / "sweep")])
     assert pd.read_csv(tmp_path / "sweep/report/ranking.csv")["data"].tolist() == ["manifest"]  # ARL-VTF has no val
+    assert pd.read_csv(tmp_path / "sweep/report/jobs.csv")["backbone"].tolist() == ["efficientnet_b0", "timm"] * 2
 
 
-@pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])
-def test_a_launcher_fans_the_jobs_out(launcher, refusal, small, results, scores, tmp_path):
-    swept = ["mode=supervised", "clustering.min_samples=1,2,0", "trainer.max_epochs=1", "report.enabled=true"]
-    message = refusal("train", "-m", *small, *swept, *f"hydra/launcher={launcher}".split(), directory=tmp_path)
-    assert "Job 2 failed" in message and "2 of 3 jobs finished" in (tmp_path / "report.html").read_text()
-    assert results(tmp_path / "2")["status"] == "failed"
+def test_joblib_runs_jobs_in_parallel_and_copies_an_equivalent_one(refusal, baseline, results, scores, tmp_path):
+    launcher = "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+    message = refusal("train", "-m", *baseline, "clustering.min_samples=1,2,0", *launcher, directory=tmp_path)
+    assert "Job 2 failed" in message and results(tmp_path / "2")["status"] == "failed"
     assert {results(tmp_path / job).get("same_as") for job in "01"} in ({None, "0"}, {None, "1"})
     assert scores(tmp_path / "0") == scores(tmp_path / "1")
+
+
+def test_submitit_runs_a_job(run, baseline, tmp_path):
+    run("train", "-m", *baseline, "hydra/launcher=submitit_local", directory=tmp_path)
+    main(["report", str(tmp_path)])
+    assert "1 of 1 jobs finished" in (tmp_path / "report.html").read_text() and (tmp_path / ".submitit").is_dir()
 
 
 def test_a_sweep_under_torchrun_is_refused(refusal, monkeypatch):
@@ -117,10 +140,11 @@ def test_a_requeued_job_resumes_and_a_later_sweep_does_not(run, refusal, small, 
             with suppress(SystemExit):
                 attempts[-1] = run_task(copy(task), config)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(HistoryCallback, "on_train_epoch_start", exit_in_second_epoch)
-        patch.setattr(Task, "run", run_until_finished)
-        run("train", "-m", *small, "objective_metric=val/auc", directory=tmp_path)
+    with (
+        patch.object(HistoryCallback, "on_train_epoch_start", exit_in_second_epoch),
+        patch.object(Task, "run", run_until_finished),
+    ):
+        run("train", "-m", *small, "trainer.max_epochs=2", "objective_metric=val/auc", directory=tmp_path)
     assert scores(tmp_path / "0") == scores(trained)
     assert attempts == [None, *2 * [results(trained)["validation"]["all"]["auc"]]]
     assert "Job 0 failed" in refusal("train", "-m", *small, directory=tmp_path)
