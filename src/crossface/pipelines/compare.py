@@ -67,7 +67,7 @@ def compare_runs(paths: Sequence[Path], against_paths: Sequence[Path]) -> list[D
     if repeated := [directory for directory in sides[0] if directory in sides[1]]:
         raise CrossfaceError(f"A run is on both sides of --against: {format_examples(repeated)}.")
     results = sides[0] | sides[1]
-    splits = {run["split"]: directory for directory, run in results.items()}
+    splits = {run.get("split", "test"): directory for directory, run in results.items()}
     if len(splits) > 1:
         examples = " and ".join(f"{split} ({directory})" for split, directory in splits.items())
         raise CrossfaceError(f"The runs scored different splits: {examples}. Evaluate them with one evaluation.split.")
@@ -123,7 +123,8 @@ def _select_protocols(results: Results) -> list[str]:
 
 def _resample_runs(directories: list[Path], protocol: str) -> tuple[dict[Path, Floats], int]:
     """Return each run's `resample_rates` of `protocol`, and the subject count, after checking that the pairs match."""
-    rounds, first = {}, None
+    rounds: dict[Path, Floats] = {}
+    first: Comparison | None = None
     for directory in directories:
         if not (file := get_score_path(directory / SCORES_DIRECTORY, protocol)).is_file():
             raise CrossfaceError(f"The score file {file} is missing. Restore it, or evaluate the run again.")

@@ -22,11 +22,10 @@ def print_results(results: dict[str, Any]) -> None:
         _print_rows(rates.build_protocol_rows(results["protocols"], rates.build_failure_cells), "Failures (in percent)")
     if shared := results.get("shared_threshold"):
         protocols = [{"column": "protocol", "probe": name, **entry} for name, entry in shared["protocols"].items()]
-        rows = [
-            {"By": entry["column"], "Probes": entry["probe"], "Gallery": entry.get("gallery") or ""}
-            | {"People": entry["probe_subjects"], **rates.build_shared_cells(entry)}
-            for entry in protocols + rates.list_distinct_groups(shared)
-        ]
+        rows = []
+        for entry in protocols + rates.list_distinct_groups(shared):
+            labels = {"By": entry["column"], "Probes": entry["probe"], "Gallery": entry.get("gallery") or ""}
+            rows.append({**labels, "People": entry["probe_subjects"], **rates.build_shared_cells(entry)})
         if len(rows) > 1:  # the primary protocol alone repeats the results
             _print_rows(rows, f"At {rates.describe_threshold(shared)} (in percent)")
 
