@@ -161,7 +161,10 @@ def _hash_file(file: str) -> bytes:
         with open(file, "rb") as stream:  # noqa: PTH123  (a Path for each of 500,000 files takes seconds)
             if (size := os.fstat(stream.fileno()).st_size) <= 4 * FILE_BLOCK_BYTES:
                 return _compute_hash(stream.read())
-            blocks = [os.pread(stream.fileno(), FILE_BLOCK_BYTES, size * quarter // 4) for quarter in (1, 2, 3)]
+            blocks = []
+            for quarter in (1, 2, 3):
+                stream.seek(size * quarter // 4)
+                blocks.append(stream.read(FILE_BLOCK_BYTES))
             return _compute_hash(b"".join([str(size).encode(), *blocks]))
     except OSError:  # decoding reports an unreadable file
         return _compute_hash(os.fsencode(file))
