@@ -173,6 +173,12 @@ def trained(run, small):
 
 
 @pytest.fixture(scope="session")
+def tiny_trained(run, tiny):
+    """The run directory of two epochs of `tiny`. Do not modify it."""
+    return run("train", *tiny, "trainer.max_epochs=2")
+
+
+@pytest.fixture(scope="session")
 def results():
     return lambda directory: json.loads((directory / "results.json").read_text())
 

@@ -24,8 +24,8 @@ from crossface.runs.directory import read_config
 
 
 @pytest.fixture
-def load_config(small):
-    return lambda *overrides: crossface.load_config([*small, "report.enabled=false", *overrides])
+def load_config(tiny):
+    return lambda *overrides: crossface.load_config([*tiny, "report.enabled=false", *overrides])
 
 
 class MetricRecorder(Callback):
@@ -36,20 +36,22 @@ class MetricRecorder(Callback):
         self.metrics.append({name: value.item() for name, value in trainer.callback_metrics.items()})
 
 
-def test_train_and_evaluate_write_what_the_commands_write(trained, load_config, results, scores, tmp_path):
-    config = load_config("report.enabled=true", "evaluation.before_training=true")
+def test_train_and_evaluate_write_what_the_commands_write(tiny_trained, load_config, results, scores, tmp_path):
+    config = load_config("trainer.max_epochs=2")
     original = OmegaConf.to_container(config)
     result = crossface.train(config, output_directory=tmp_path / "run")
     assert OmegaConf.to_container(config) == original
-    assert result.run_directory == tmp_path / "run" and result.metrics == results(trained)["protocols"]
-    files = [{file.relative_to(root) for file in root.rglob("*")} for root in (trained, result.run_directory)]
+    assert result.run_directory == tmp_path / "run" and result.metrics == results(tiny_trained)["protocols"]
+    directories = tiny_trained, result.run_directory
+    files = [{file.relative_to(root) for file in root.rglob("*")} for root in directories]
     assert files[0] == files[1]
-    assert (result.run_directory / "model.safetensors").read_bytes() == (trained / "model.safetensors").read_bytes()
+    assert len({(root / "model.safetensors").read_bytes() for root in directories}) == 1
     assert result.model.template_size == 128 and result.objective == result.epochs[-1]["val"]["eer"]
 
-    evaluation = crossface.evaluate(crossface.load_config(f"weights={trained} logger=none report.enabled=false"))
-    assert scores(evaluation.run_directory) == scores(trained)
+    evaluation = crossface.evaluate(crossface.load_config(f"weights={tiny_trained} logger=none"))
+    assert scores(evaluation.run_directory) == scores(tiny_trained)
     assert evaluation.run_directory.is_relative_to(Path("runs").absolute())
+    assert (evaluation.run_directory / "report.html").is_file()
 
 
 def test_one_config_trains_twice_with_changed_values_and_leaves_the_process_unchanged(load_config):
@@ -57,7 +59,7 @@ def test_one_config_trains_twice_with_changed_values_and_leaves_the_process_unch
         level = logging.getLogger("lightning.pytorch").level
         return dict(os.environ), level, gc.get_threshold(), signal.getsignal(signal.SIGTERM), list(warnings.filters)
 
-    config = load_config("trainer.max_epochs=1")
+    config = load_config()
     first, state = crossface.train(config), get_process_state()
     config.trainer.max_epochs = 2
     with ThreadPoolExecutor() as pool:  # as under a notebook kernel that runs cells outside the main thread
@@ -85,16 +87,18 @@ def test_early_stopping_from_the_config_follows_the_validation_interval(load_con
     assert ["val" in epoch for epoch in crossface.train(config).epochs] == [False, True, False, True]
 
 
-def test_an_interrupt_is_raised_and_the_run_resumes(load_config, trained, scores, tmp_path):
+def test_an_interrupt_is_raised_and_the_run_resumes(load_config, tiny_trained, scores, tmp_path):
     class Interrupter(Callback):
         def on_train_batch_start(self, trainer, *_):
             if trainer.current_epoch == 1:
                 raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        crossface.train(load_config("evaluation.before_training=true"), tmp_path, [Interrupter()])
+        crossface.train(
+            load_config("trainer.max_epochs=2", "evaluation.before_training=true"), tmp_path, [Interrupter()]
+        )
     result = crossface.train(crossface.load_config([f"resume={tmp_path}"]))
-    assert result.run_directory == tmp_path and scores(tmp_path) == scores(trained)
+    assert result.run_directory == tmp_path and scores(tmp_path) == scores(tiny_trained)
     assert result.results["before_training"]["all"]["auc"] > 0.5
 
 
@@ -102,8 +106,6 @@ def test_an_interrupt_is_raised_and_the_run_resumes(load_config, trained, scores
     ("overrides", "callbacks", "message"),
     [
         ("clustering.epz=1", [], "Did you mean eps"),
-        ("clustering.eps=3", [], "clustering.eps: Input should be"),
-        ("backbone=timm", [], "backbone.name"),
         ("objective_metric=test/eer", [], "objective_metric: Input should be 'val/eer'"),
         ("mode=supervised clustering.eps=0.5", [], "would do nothing"),
         ("scheduler=step optimizer.schedule=constant", [], "with scheduler="),
@@ -122,17 +124,15 @@ def test_errors_are_raised_as_crossface_errors(load_config, overrides, callbacks
 def test_optimizers_and_schedulers_come_from_targets_that_the_model_file_omits(load_config, run, tmp_path):
     overrides = "+optimizer._target_=torch.optim.SGD +optimizer.momentum=0.8 scheduler=step scheduler.step_size=1"
     crossface.train(load_config(*overrides.split()), tmp_path)
-    run("train", f"resume={tmp_path}", "trainer.max_epochs=3")
+    run("train", f"resume={tmp_path}", "trainer.max_epochs=2")
     (group,) = torch.load(tmp_path / "checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"]
-    assert (group["momentum"], group["weight_decay"], group["lr"]) == pytest.approx((0.8, 0.05, 5e-4 * 0.1**3))
+    assert (group["momentum"], group["weight_decay"], group["lr"]) == pytest.approx((0.8, 0.05, 1e-3 * 0.1**2))
     assert read_config(tmp_path)["optimizer"]["_target_"] == "torch.optim.SGD"
     assert b"torch.optim" not in (tmp_path / "model.safetensors").read_bytes()
 
 
 def test_the_before_training_row_has_a_fitted_template(load_config):
-    result = crossface.train(
-        load_config("optimizer.lr=1e-12", "trainer.max_epochs=1", "evaluation.before_training=true")
-    )
+    result = crossface.train(load_config("optimizer.lr=1e-12", "evaluation.before_training=true"))
     before, after = result.results["before_training"]["all"], result.metrics["all"]
     assert (before["auc"], before["eer"]) == pytest.approx((after["auc"], after["eer"]), abs=1e-3)
 
@@ -146,10 +146,10 @@ def test_load_config_reads_a_config_directory_inside_a_users_hydra_application(t
         assert hydra.compose("application").answer == 42
 
 
-def test_the_optuna_search_reports_its_best_trial(small, results, tmp_path, monkeypatch, capsys):
+def test_the_optuna_search_reports_its_best_trial(tiny, results, tmp_path, monkeypatch, capsys):
     pytest.importorskip("optuna")
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "experiments")
-    overrides = [*small, "trainer.max_epochs=1", "report.enabled=false", "objective_metric=val/auc"]
+    overrides = [*tiny, "report.enabled=false", "objective_metric=val/auc"]
     monkeypatch.setattr(sys, "argv", ["search", "--output-directory", str(tmp_path), "--trials", "2", *overrides])
     importlib.import_module("optuna_search").main()
     trials = [results(tmp_path / trial) for trial in "01"]

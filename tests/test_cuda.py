@@ -17,7 +17,7 @@ from crossface.training.graphed_network import CudaGraphCallback, GraphedNetwork
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
 
-CUDA = ["recipe=adaptive", "trainer.accelerator=cuda", "+trainer.cuda_graphs=true"]
+CUDA = ["trainer.max_epochs=2", "trainer.accelerator=cuda", "+trainer.cuda_graphs=true"]
 
 
 def read_epochs(directory):
@@ -30,14 +30,14 @@ def cuda_run(run, small):
 
 
 def test_training_agrees_with_the_cpu(run, small, cuda_run):
-    expected = read_epochs(run("train", *small, "recipe=adaptive", "trainer.precision=32"))
+    expected = read_epochs(run("train", *small, "trainer.max_epochs=2", "trainer.precision=32"))
     for epoch, expected_epoch in zip(read_epochs(cuda_run), expected, strict=True):
         assert epoch["clusters"] == expected_epoch["clusters"]
         assert epoch["loss"] == pytest.approx(expected_epoch["loss"], rel=0.05, abs=0.01)
 
 
 def test_templates_agree_with_the_cpu(cuda_run):
-    crops = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2)
+    crops = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8).repeat(4, 1).repeat(4, 2)
     actual, expected = (crossface.load(cuda_run, device).embed_crops(crops, "thermal") for device in ("cuda", "cpu"))
     assert F.cosine_similarity(torch.tensor(actual), torch.tensor(expected)).min() > 0.999
 
@@ -55,6 +55,8 @@ def test_templates_agree_with_the_cpu(cuda_run):
 )
 def test_variant_trains(run, small, cuda_run, overrides):
     overrides = [override.format(run=cuda_run) for override in overrides]
+    if "freeze_visible=true" in overrides:  # which keeps the template, and so refuses its size
+        small = [override for override in small if not override.startswith("model.template_size")]
     epochs = read_epochs(run("train", *small, *CUDA, "evaluation.reject_collapse=false", *overrides))
     assert len(epochs) == 2
     assert np.isfinite([epoch["loss"] for epoch in epochs]).all()
@@ -76,9 +78,9 @@ def test_run_resumes(run, cuda_run, tmp_path, accelerator):
 def test_graphs_give_the_eager_gradients(cuda_run):
     network = crossface.load(cuda_run, "cuda").network
     torch.manual_seed(0)
-    graphed = GraphedNetwork(network, torch.rand(8, 3, 64, 64, device="cuda"))
+    graphed = GraphedNetwork(network, torch.rand(8, 3, 32, 32, device="cuda"))
     for batch_size in (8, 5):
-        images, targets = torch.rand(batch_size, 3, 64, 64).cuda(), torch.randn(batch_size, network.output_size).cuda()
+        images, targets = torch.rand(batch_size, 3, 32, 32).cuda(), torch.randn(batch_size, network.output_size).cuda()
         actual, expected = (
             torch.cat([part.flatten() for part in torch.autograd.grad(function(images), graphed.parameters, targets)])
             for function in (graphed, network)

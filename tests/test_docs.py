@@ -25,12 +25,14 @@ from crossface.cli.main import main
 from crossface.config import composition
 from crossface.config.overrides import get_override_key
 from crossface.data import hub
+from crossface.training import build_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/reference/*.md"))]
 # These need a dataset or hardware that is not here. Their settings are composed, and other tests run their like.
 COMPOSED_ONLY = re.compile("sftl54|tufts|trainer.devices|trainer.num_nodes|hydra/launcher")
+SMALL_NETWORK = ["backbone.stage=2", "crop.size=32"]
 
 
 def extract_blocks(page, language):
@@ -42,7 +44,8 @@ class StartedError(Exception):
 
 
 @pytest.fixture(scope="module")
-def placeholders(faces, trained, arl_replica, run, small, tmp_path_factory):
+def placeholders(tiny_faces, arl_replica, run, tiny, tmp_path_factory):
+    faces = tiny_faces
     directory, table = tmp_path_factory.mktemp("docs"), pd.read_csv(faces / "manifest.csv", dtype=str)
     for row in table[table["split"] == "train"].itertuples():
         name = row.path.replace("/", "-")
@@ -50,10 +53,10 @@ def placeholders(faces, trained, arl_replica, run, small, tmp_path_factory):
             (directory / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(faces / row.path, directory / file)
     lab = shutil.copytree(faces, directory / "lab")
-    table.assign(sex=table["subject"].str[-1] > "1", age=table["subject"].str[-1]).to_csv(lab / "manifest.csv")
+    table.assign(sex=table["subject"].str[-1] > "0", age=table["subject"].str[-1]).to_csv(lab / "manifest.csv")
     table.drop(columns="split").to_csv(directory / "lab/unsplit.csv")
-    own = run("train", *small, f"data.root={lab}", "trainer.max_epochs=1")
-    sweep = run("train", "-m", *small, "trainer.max_epochs=0", "seed=0,1", "attention=mpa,none")
+    own = run("train", *tiny, f"data.root={lab}")
+    sweep = run("train", "-m", *tiny, "trainer.max_epochs=0", "seed=0,1", "attention=mpa,none")
     return {
         **dict.fromkeys(["DIR", "OTHER", "REAL_PAIRS", "MANIFEST_WITHOUT_BOXES"], lab),
         **{"A": directory / "flat/visible", "B": directory / "flat/thermal", "PHOTOS": directory / "people"},
@@ -93,13 +96,13 @@ def add_small_overrides(arguments):
             extra += ["subspace.descriptors=hpog", *["data.train_people=10"] * ("pcso" in line)]
         else:
             extra += [f"trainer.max_epochs={0 if '-m' in arguments else 1}", "evaluation.before_training=false"]
-            extra += ["crop.size=64"] * ("weights=" not in line)
-            extra += ["recipe=frontal"] * ("experiment=" not in line)
+            extra += SMALL_NETWORK * ("weights=" not in line)
             extra += ["model.template_size=128"] * ("paper" not in line and "arl_" not in line)
             extra += ["clustering.min_samples=2", "clustering.eps=0.5"] * ("arl_usl" in line)
         if not re.search(r"data=(?!demo)|data\.|experiment=|weights=", line):
             extra += [
-                "data.train_people=6",
+                "data.train_people=4",
+                "data.frames=3",
                 f"data.val_people={2 * needs_validation}",
                 "data.test_people=3",
                 "data.image_size=64",
@@ -115,8 +118,12 @@ def add_small_overrides(arguments):
 
 
 def load_small_config(overrides):
-    training = [] if "weights" in overrides[0] else ["recipe=frontal", "crop.size=64", "model.template_size=128"]
+    training = [] if "weights" in overrides[0] else [*SMALL_NETWORK, "model.template_size=128", "trainer.max_epochs=1"]
     return composition.load_config([*overrides, *training, "logger=none", "report.enabled=false"])
+
+
+def build_small_model(**_):
+    return build_model({"family": "timm", "name": "efficientnet_b0.ra_in1k", "stage": 2}, crop={"size": 32})
 
 
 def run_crossface(arguments):
@@ -176,7 +183,11 @@ def run_line(words):
             assert words[:2] == ["pip", "install"]  # as in test_install.py
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "tutorial"], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page.stem != "tutorial" and extract_blocks(page, "(?:sh|python)")],
+    ids=lambda page: page.stem,
+)
 def test_a_pages_examples_run(page, placeholders, yunet, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "experiments")
@@ -198,6 +209,8 @@ def test_a_pages_examples_run(page, placeholders, yunet, tmp_path, monkeypatch):
     finally:
         sys.modules.pop("my_parts", None)
 
+    if not (python_blocks := extract_blocks(page, "python")):
+        return
     table = pd.read_csv(placeholders["DIR"] / "manifest.csv")
     model, table = crossface.load(placeholders["RUN"]), table.sort_values("spectrum", kind="stable")
     crops = np.concatenate(
@@ -208,7 +221,8 @@ def test_a_pages_examples_run(page, placeholders, yunet, tmp_path, monkeypatch):
     )
     names = {"images": crops, "subjects": table["subject"], "spectra": table["spectrum"]}
     monkeypatch.setattr(crossface, "load_config", load_small_config, raising=False)
-    for text in extract_blocks(page, "python"):
+    monkeypatch.setattr("crossface.training.build_model", build_small_model)
+    for text in python_blocks:
         exec(fill_placeholders(text, placeholders), names | {"probes": crops[:2], "gallery": crops[:3]})
 
 

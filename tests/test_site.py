@@ -76,11 +76,10 @@ def test_the_notebook_is_stored_with_its_figures_and_without_paths():
     assert not re.search(r"(?<![\w.])/\w+/", json.dumps(outputs))
 
 
-def test_the_notebook_runs(faces, tmp_path, monkeypatch):
+def test_the_notebook_runs(small, tmp_path, monkeypatch):
     def load_small_config(overrides):
-        small = ["data=manifest", f"data.root={faces}", "crop.size=64", "model.template_size=128"]
-        small += ["trainer.max_epochs=2", "evaluation.before_training=false", "report.enabled=false"]
-        return composition.load_config([*(item for item in overrides if not item.startswith("data")), *small])
+        kept = [item for item in overrides if not item.startswith(("data", "logger"))]
+        return composition.load_config([*kept, *small, "trainer.max_epochs=2", "report.enabled=false"])
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(crossface, "load_config", load_small_config, raising=False)

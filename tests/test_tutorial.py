@@ -1,4 +1,4 @@
-"""The tutorial's commands, in order, on fewer and smaller recordings."""
+"""The tutorial's commands, in order, on fewer and smaller recordings and with a smaller backbone."""
 
 import re
 import shlex
@@ -9,12 +9,12 @@ from crossface.cli.main import main
 from crossface.data.synthetic import recordings as simulated_recordings
 
 TUTORIAL_FILE = Path(__file__).parents[1] / "docs/tutorial.md"
-MAX_SUBJECT_COUNT = 12
-SMALL_OVERRIDES = ["recipe=frontal", "crop.size=64", "model.template_size=128", "trainer.max_epochs=1"]
+MAX_SUBJECT_COUNT = 66  # 30 validation subjects; the tutorial's decisions need 29
+SMALL_OVERRIDES = ["backbone.stage=2", "crop.size=48", "trainer.max_epochs=1", "trainer.limit_val_batches=0"]
 SMALL_OVERRIDES += ["evaluation.before_training=false", "report.enabled=false"]
 
 
-def test_the_tutorials_commands_run(tmp_path, monkeypatch, capsys, results):
+def test_the_tutorials_commands_run_and_give_its_decisions(tmp_path, monkeypatch, capsys, results):
     write_recordings = simulated_recordings.write_simulated_recordings
 
     def write_small_recordings(directory, subject_count=MAX_SUBJECT_COUNT, **options):
@@ -35,6 +35,8 @@ def test_the_tutorials_commands_run(tmp_path, monkeypatch, capsys, results):
                     raise AssertionError(f"The test cannot run {words}.")
 
     output = capsys.readouterr().out
+    decisions = re.findall(r"^(?:\S+\.png|Score \S+): ([^,\n]*)", output, re.MULTILINE)
+    assert decisions == ["no decision", "match with s003", "no match", "match"]
     assert "The data has no errors." in output and "Enrolled 30 images of 5 people" in output
     assert results(tmp_path / "runs/first")["status"] == results(tmp_path / "runs/merged")["status"] == "finished"
     assert (tmp_path / "runs/first/report.html").is_file()

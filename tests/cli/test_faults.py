@@ -1,5 +1,6 @@
 """Stops, full disks and damage. Resuming from a SIGTERM or a kill in an epoch is in test_resume.py."""
 
+import os
 import resource
 import shutil
 import signal
@@ -43,53 +44,49 @@ def read_weight_files(directory):
     }
 
 
-@pytest.mark.parametrize(
-    ("owner", "step"),
-    [
-        (CrossSpectralModule, "training_step"),
-        *((training_pipeline, step) for step in ("calibrate_thresholds", "save_model", "score_and_report")),
-    ],
-)
-def test_ctrl_c_at_any_stage_fails_the_run_and_it_resumes(owner, step, trained, run, small, results, scores, tmp_path):
-    handler = signal.getsignal(signal.SIGINT)
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
-        patch.setattr(owner, step, lambda *_: signal.default_int_handler(signal.SIGINT, None))
-        run("train", *small, directory=tmp_path)
-    assert signal.getsignal(signal.SIGINT) == handler
-    assert stop.value.code == 130 and results(tmp_path)["status"] == "failed"
-    (tmp_path / f"checkpoints/.{'0' * 32}.part").parent.mkdir(exist_ok=True)
+def test_ctrl_c_at_any_stage_fails_the_run_and_it_resumes(tiny_trained, tiny, results, scores, tmp_path):
+    handler, resume = signal.getsignal(signal.SIGINT), [f"resume={tmp_path}"]
+    overrides = [*tiny, "trainer.max_epochs=2", "report.enabled=false", f"hydra.run.dir={tmp_path}"]
+    stages = [(training_pipeline, step) for step in ("calibrate_thresholds", "save_model", "score_and_report")]
+    for owner, step in [(CrossSpectralModule, "training_step"), *stages]:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
+            patch.setattr(owner, step, lambda *_: signal.default_int_handler(signal.SIGINT, None))
+            main(["train", *overrides])
+        assert signal.getsignal(signal.SIGINT) == handler
+        assert stop.value.code == 130 and results(tmp_path)["status"] == "failed"
+        overrides = resume
     (tmp_path / f"checkpoints/.{'0' * 32}.part").touch()
-    main(["train", f"resume={tmp_path}"])
-    assert scores(tmp_path) == scores(trained) and set(read_weight_files(tmp_path)) == {
-        "last.ckpt",
-        "model.safetensors",
-    }
+    main(["train", *resume])
+    assert scores(tmp_path) == scores(tiny_trained)
+    assert set(read_weight_files(tmp_path)) == {"last.ckpt", "model.safetensors"}
 
 
-def test_a_run_that_is_killed_as_it_starts_resumes(trained, small, faces, scores, tmp_path):
-    overrides = [item.replace(str(faces), faces.name) for item in small]
-    command = [Path(sys.executable).with_name("crossface"), "train", *overrides, f"hydra.run.dir={tmp_path}"]
-    with subprocess.Popen(command, cwd=faces.parent) as process:
+def test_a_run_that_is_killed_as_it_starts_resumes(tiny_trained, tiny, tiny_faces, scores, tmp_path):
+    overrides = [*(item.replace(str(tiny_faces), tiny_faces.name) for item in tiny), "trainer.max_epochs=2"]
+    command = [sys.executable, "-m", "src.train", *overrides, f"hydra.run.dir={tmp_path}"]
+    search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    with subprocess.Popen(command, cwd=tiny_faces.parent, env=os.environ | {"PYTHONPATH": search_path}) as process:
         while process.poll() is None and not (tmp_path / ".begun.json").exists():
             time.sleep(0.01)
         process.kill()
     assert not (tmp_path / "config.yaml").exists()
     main(["train", f"resume={tmp_path}", "report.enabled=false"])
-    assert scores(tmp_path) == scores(trained)
+    assert scores(tmp_path) == scores(tiny_trained)
 
 
-def test_a_full_disk_leaves_the_checkpoint_and_the_model(trained, results, tmp_path):
-    directory = shutil.copytree(trained, tmp_path / "run")
+def test_a_full_disk_leaves_the_checkpoint_and_the_model(tiny_trained, results, tmp_path):
+    directory = shutil.copytree(tiny_trained, tmp_path / "run")
     before = read_weight_files(directory)
-    with limit_file_size(10**6), pytest.raises(SystemExit, match="Make room"):
+    size = min(map(len, before.values())) // 2
+    with limit_file_size(size), pytest.raises(SystemExit, match="Make room"):
         main(["train", f"resume={directory}", "trainer.max_epochs=3"])
-    with limit_file_size(10**6), pytest.raises(OSError):
+    with limit_file_size(size), pytest.raises(OSError):
         save_model(crossface.load(directory), directory / "model.safetensors")
-    assert read_weight_files(directory) == before and results(directory) == results(trained)
+    assert read_weight_files(directory) == before and results(directory) == results(tiny_trained)
 
 
-def test_a_full_disk_leaves_the_gallery(trained, tmp_path):
-    gallery = crossface.open_gallery(file := tmp_path / "g.db", crossface.load(trained))
+def test_a_full_disk_leaves_the_gallery(tiny_trained, tmp_path):
+    gallery = crossface.open_gallery(file := tmp_path / "g.db", crossface.load(tiny_trained))
     templates = np.random.default_rng(0).random((3000, 128))
     gallery.add(templates[:1], ["ann"], "visible")
     with limit_file_size(file.stat().st_size + 10**5), pytest.raises(crossface.CrossfaceError, match="unharmed"):
@@ -97,12 +94,12 @@ def test_a_full_disk_leaves_the_gallery(trained, tmp_path):
     assert crossface.open_gallery(file).people() == {"ann": {"visible": 1}}
 
 
-def test_a_full_disk_leaves_the_cache_and_two_runs_share_it(trained, faces, tmp_path, monkeypatch):
-    dataset, crop, rows = read_manifest(faces), crossface.load(trained).crop, np.arange(100)
+def test_a_full_disk_leaves_the_cache_and_two_runs_share_it(tiny_trained, faces, tmp_path, monkeypatch):
+    dataset, crop, rows = read_manifest(faces), crossface.load(tiny_trained).crop, np.arange(100)
     expected = cache_crops(dataset, rows, crop)[rows]
     monkeypatch.setenv("CROSSFACE_CACHE", str(tmp_path))
     first = cache_crops(dataset, rows[:10], crop)
-    with limit_file_size(500_001), pytest.raises(OSError):
+    with limit_file_size(expected.nbytes // 2 + 1), pytest.raises(OSError):
         cache_crops(dataset, rows, crop)
     with ThreadPoolExecutor() as pool:
         shared = pool.map(lambda part: cache_crops(dataset, part, crop)[part], [rows[:70], rows[:29:-1]])
@@ -130,8 +127,8 @@ def flip_a_byte(file):
         ("config.yaml", lambda file: file.write_text("lr: 1\n"), "not a crossface run"),
     ],
 )
-def test_a_damaged_run_is_named(trained, refusal, tmp_path, name, damage, message):
-    damage((directory := shutil.copytree(trained, tmp_path / "run")) / name)
+def test_a_damaged_run_is_named(tiny_trained, refusal, tmp_path, name, damage, message):
+    damage((directory := shutil.copytree(tiny_trained, tmp_path / "run")) / name)
     assert message in refusal("train", f"resume={directory}")
 
 

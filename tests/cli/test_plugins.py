@@ -83,8 +83,8 @@ def unload_plugins(tmp_path, monkeypatch):
     unload_plugins()
 
 
-def test_a_users_attention_trains_saves_and_reloads(unload_plugins, run, small, scores, tmp_path):
-    directory = run("train", *small, "plugins=[my_parts]", "attention=channel_gate", "+attention.start=2.0")
+def test_a_users_attention_trains_saves_and_reloads(unload_plugins, run, tiny, scores, tmp_path):
+    directory = run("train", *tiny, "plugins=[my_parts]", "attention=channel_gate", "+attention.start=2.0")
     unload_plugins()
     with pytest.raises(crossface.CrossfaceError, match="no attention named 'channel_gate'"):
         crossface.load(directory)
@@ -92,32 +92,33 @@ def test_a_users_attention_trains_saves_and_reloads(unload_plugins, run, small, 
     assert 0 < (crossface.load(directory).network.attention.logits - 2).abs().max() < 0.1
 
 
-def test_an_entry_point_needs_no_import(unload_plugins, run, small, tmp_path):
+def test_an_entry_point_needs_no_import(unload_plugins, run, tiny, tmp_path):
     package = tmp_path / "my_parts-1.dist-info"
     package.mkdir()
     (package / "METADATA").write_text("Name: my-parts\nVersion: 1\n")
     (package / "entry_points.txt").write_text("[crossface.attention]\ninstalled_gate = my_parts:ChannelGate\n")
-    directory = run("train", *small, "attention=installed_gate", "trainer.max_epochs=0")
+    directory = run("train", *tiny, "attention=installed_gate", "trainer.max_epochs=0")
     assert type(crossface.load(directory).network.attention).__name__ == "ChannelGate"
 
 
-def test_a_plug_ins_own_error_is_not_taken_for_a_damaged_file(trained, monkeypatch):
+def test_a_plug_ins_own_error_is_not_taken_for_a_damaged_file(tiny_trained, monkeypatch):
     monkeypatch.setitem(plugins._factories["attention"], "mpa", lambda channels, parts: {}["its own"])
     with pytest.raises(KeyError, match="its own"):
-        crossface.load(trained)
+        crossface.load(tiny_trained)
 
 
-def test_a_users_backbone_and_reader(unload_plugins, run, small, results):
-    directory = run("train", *small, "plugins=[my_parts]", "backbone=patches", "data=bare", "mode=supervised")
-    assert crossface.load(directory).network.output_size == 8 * 8 * 8
+def test_a_users_backbone_and_reader(unload_plugins, run, tiny, results):
+    overrides = [override for override in tiny if not override.startswith("backbone.")]
+    directory = run("train", *overrides, "plugins=[my_parts]", "backbone=patches", "data=bare", "mode=supervised")
+    assert crossface.load(directory).network.output_size == 2 * 4 * 4 * 8  # the whole crop's map and the face's
     assert list(results(directory)["protocols"]) == ["all"]
 
 
-def test_a_users_clusterer_matcher_and_loss(unload_plugins, run, refusal, small, results):
+def test_a_users_clusterer_matcher_and_loss(unload_plugins, run, refusal, tiny, results):
     parts = (
         "plugins=[my_parts] clusterer=kmeans +clusterer.count=5 matcher=in_order +matcher.link_count=3 loss=constant"
     )
-    parts = [*small, *parts.split(), "+loss.value=7"]
+    parts = [*tiny, *parts.split(), "+loss.value=7"]
     directory = run("train", *parts)
     epoch = results(directory)["epochs"][-1]
     assert (epoch["clusters_found"], epoch["links"], epoch["loss"]) == ({"thermal": 5, "visible": 5}, 3, 7)
@@ -126,18 +127,24 @@ def test_a_users_clusterer_matcher_and_loss(unload_plugins, run, refusal, small,
     assert crossface.load(directory).template_size == 128
 
 
-def test_a_losss_parameters_train_and_resume_and_it_sees_the_spectra(unload_plugins, run, small, results):
-    overrides = "plugins=[my_parts]", "loss=learned_scale", "optimizer.schedule=constant", "trainer.max_epochs=1"
-    directory = run("train", *small, *overrides)
-    states = [torch.load(directory / "checkpoints/last.ckpt")["state_dict"]]
+def test_a_losss_parameters_train_and_resume_and_it_sees_the_spectra(unload_plugins, run, tiny, results):
+    overrides = "plugins=[my_parts]", "loss=learned_scale", "optimizer.schedule=constant"
+    directory = run("train", *tiny, *overrides)
+
+    def read_state(name):
+        state = torch.load(directory / "checkpoints/last.ckpt")["state_dict"]
+        (value,) = (value for key, value in state.items() if key.endswith(f".{name}"))
+        return value
+
+    first_scale = read_state("log_scale")
     run("train", f"resume={directory}", "trainer.max_epochs=2")
-    states.append(torch.load(directory / "checkpoints/last.ckpt")["state_dict"])
-    assert 0 != states[0]["bank.loss.log_scale"] != states[1]["bank.loss.log_scale"]
+    assert 0 != first_scale != read_state("log_scale")
     image_count = sum(epoch["images_used"] for epoch in results(directory)["epochs"])
-    assert states[1]["bank.loss.spectrum_counts"].tolist() == pytest.approx([image_count / 2] * 2, abs=1)
+    counts = read_state("spectrum_counts") / 3  # the loss is called for each of the three maps
+    assert counts.sum() == pytest.approx(image_count) and counts.min() > image_count / 3
 
 
-def test_an_augmentation_and_a_sampler_that_a_notebook_registers(run, refusal, small, scores, trained, monkeypatch):
+def test_an_augmentation_and_a_sampler_that_a_notebook_registers(run, refusal, tiny, scores, tiny_trained, monkeypatch):
     for kind in ("augmentation", "sampler"):
         monkeypatch.setitem(plugins._factories, kind, {})
     batch_sizes = []
@@ -150,7 +157,7 @@ def test_an_augmentation_and_a_sampler_that_a_notebook_registers(run, refusal, s
     def build_sampler(count, offset=0):
         return lambda labels, spectra, rng: offset + (spectra == "thermal").nonzero()[0][:count]
 
-    overrides = [*small, "augmentation=invert", "sampler=first_thermal", "+sampler.count=7"]
-    assert scores(run("train", *overrides)) != scores(trained) and batch_sizes == [7, 7]
+    overrides = [*tiny, "trainer.max_epochs=2", "augmentation=invert", "sampler=first_thermal", "+sampler.count=7"]
+    assert scores(run("train", *overrides)) != scores(tiny_trained) and batch_sizes == [7, 7]
     assert "The sampler must return" in refusal("train", *overrides, "+sampler.offset=1000")
     assert "(with augmentation=)" in refusal("train", *overrides, "augment.gamma=0")

@@ -10,19 +10,18 @@ from crossface.training import build_model
 
 
 @pytest.fixture(scope="module")
-def overrides(tmp_path_factory):
+def overrides(small, tmp_path_factory):
     """Turned heads with no clips, so that only `clustering.join_views` can put a subject's views together."""
     directory = tmp_path_factory.mktemp("views")
     counts = {"train_people": 16, "val_people": 4, "test_people": 12}
     write_demo(directory, DemoConfig(**counts, frames=6, image_size=64, seed=0, max_yaw=45, hair_change=0))
     pd.read_csv(directory / "manifest.csv").drop(columns="clip").to_csv(directory / "manifest.csv", index=False)
-    quick = "logger=none", "trainer.accelerator=cpu", "evaluation.before_training=false", "trainer.max_epochs=1"
-    return "data=manifest", f"data.root={directory}", "crop.size=64", *quick
+    return *small, f"data.root={directory}", "model.template_size=auto"
 
 
 @pytest.fixture(scope="module")
 def default_run(run, overrides):
-    return run("train", *overrides, "report.enabled=true")
+    return run("train", *overrides)
 
 
 def test_the_default_joins_views_and_matches_turned_heads(default_run, run, overrides, results):
@@ -33,13 +32,13 @@ def test_the_default_joins_views_and_matches_turned_heads(default_run, run, over
 
 
 def test_the_default_model_reloads_with_its_scores(default_run, run, results):
-    assert crossface.load(default_run).template_size == 512 + 1023 + 1022 + 4  # the first map is short at 64 px
-    evaluated = run("evaluate", f"weights={default_run}", "logger=none", "crop.size=64")
+    assert crossface.load(default_run).template_size == 512 + 1023 + 1022 + 4  # the first map is short
+    evaluated = run("evaluate", f"weights={default_run}", "logger=none", "crop.size=32")
     assert results(evaluated)["protocols"] == results(default_run)["protocols"]
 
 
-def test_fine_tuning_keeps_the_frontalizers(default_run, run, overrides, faces):
-    tuned = run("train", *overrides, f"data.root={faces}", f"weights={default_run}")
+def test_fine_tuning_keeps_the_frontalizers(default_run, run, overrides, tiny_faces):
+    tuned = run("train", *overrides, f"data.root={tiny_faces}", f"weights={default_run}")
     old, new = (crossface.load(directory).head for directory in (default_run, tuned))
     assert torch.equal(old.frontalizers[1].positions, new.frontalizers[1].positions)
     assert torch.equal(old.heads[1].projection.kept, new.heads[1].projection.kept)

@@ -32,9 +32,10 @@ def test_it_resumes_under_its_own_recipe(old, run):
     assert_scores(old, old / "scores_after_2_epochs.csv", 1e-3)
 
 
-def test_the_default_recipe_can_start_from_it(old, run, small, results):
-    overrides = [override for override in small if not override.startswith("crop")]
-    assert results(run("train", *overrides, f"weights={old}", "mode=supervised"))["status"] == "finished"
+@pytest.mark.parametrize("stored", [STORED / "format_1", STORED / "format_5", STORED / "format_6"])
+def test_the_default_recipe_can_start_from_it(stored, run, tiny, results):
+    overrides = [override for override in tiny if not override.startswith(("crop.", "backbone."))]
+    assert results(run("train", *overrides, f"weights={stored}", "mode=supervised"))["status"] == "finished"
 
 
 @pytest.mark.parametrize("stored", [STORED / "format_4_network", STORED / "format_5", STORED / "format_6"])

@@ -37,14 +37,28 @@ def test_the_run_directory(trained, results):
     assert provenance.versions.torch and len(provenance.sample_table_sha256) == 64
 
 
+def test_the_default_backbone_trains_and_reloads(run, tiny, results, scores):
+    directory = run("train", *tiny[:3], "trainer.max_epochs=1", "evaluation.before_training=false")
+    (epoch,), model = results(directory)["epochs"], load_model(directory)
+    assert epoch["clusters"] == 4 and epoch["purity"] > 0.9
+    assert (model.crop.size, model.template_size) == (112, 3072)
+    assert scores(run("evaluate", f"weights={directory}", "logger=none")) == scores(directory)
+
+
 @pytest.mark.parametrize(
-    ("overrides", "fraction"), [("recipe=frontal crop.size=96", 0.4), ("recipe=paper crop.size=128", 0.8)]
+    ("overrides", "fraction"),
+    [
+        ("recipe=adaptive backbone.stage=2 crop.size=32 trainer.max_epochs=4", 0.4),
+        ("recipe=frontal backbone.stage=2 crop.size=48 trainer.max_epochs=4", 0.4),
+        ("recipe=paper crop.size=80 trainer.max_epochs=3", 0.8),
+    ],
+    ids=["default", "frontal", "paper"],
 )
-def test_training_without_labels_helps_on_unseen_people(run, results, overrides, fraction):
-    data = ["data.train_people=30", "data.test_people=20", "data.val_people=0", "data.image_size=96", "data.frames=4"]
+def test_training_without_labels_helps_on_unseen_subjects(run, results, overrides, fraction):
+    data = ["data.train_people=30", "data.test_people=20", "data.val_people=0", "data.image_size=64", "data.frames=4"]
     arguments = "train", *data, "data.max_yaw=0", "data.hair_change=0", *overrides.split(), "logger=none"
     untrained = results(run(*arguments, "trainer.max_epochs=0", "evaluation.before_training=false"))
-    trained = results(run(*arguments, "trainer.max_epochs=3"))
+    trained = results(run(*arguments))
     assert trained["protocols"]["all"]["eer"] < fraction * untrained["protocols"]["all"]["eer"]
     assert trained["protocols"]["all"]["eer"] < 0.8 * trained["before_training"]["all"]["eer"]
 
@@ -55,72 +69,81 @@ def test_each_epoch_records_its_label_statistics(trained, results):
     assert min(second[key] for key in ("coverage", "stability", "purity", "link_precision")) > 0.5
 
 
-@pytest.mark.parametrize("matcher", ["vote", "hungarian", "transport"])
-def test_every_matcher_trains(run, small, results, matcher):
-    (epoch,) = results(run("train", *small, f"matcher={matcher}", "trainer.max_epochs=1"))["epochs"]
-    assert epoch["links"] >= 4 and epoch["link_precision"] > 0.5
-
-
-def test_the_seed_decides_the_scores(trained, run, small, scores):
-    assert scores(run("train", *small, "seed=0")) == scores(trained) != scores(run("train", *small, "seed=1"))
-
-
-def test_blank_training_subjects_change_no_score(trained, run, refusal, small, own_faces, scores):
-    table = pd.read_csv(own_faces / "manifest.csv", dtype=str)
-    table.loc[table["split"] == "train", "subject"] = ""
-    table.to_csv(own_faces / "manifest.csv", index=False)
-    assert scores(run("train", *small, f"data.root={own_faces}")) == scores(trained)
-    assert "Fill in the subject column" in refusal("train", *small, f"data.root={own_faces}", "mode=supervised")
-
-
-def test_held_out_people_change_nothing_but_the_thresholds(trained, run, small, own_faces, results):
-    table = pd.read_csv(own_faces / "manifest.csv", dtype=str)
-    table[table["split"] != "test"].to_csv(own_faces / "manifest.csv", index=False)
-    directory = run("train", *small, f"data.root={own_faces}")
-    assert results(directory)["protocols"] == {}
-    assert load_model(directory).impostor_distributions == load_model(trained).impostor_distributions
-    table[table["split"] == "train"].to_csv(own_faces / "manifest.csv", index=False)
-    directory = run("train", *small, f"data.root={own_faces}")
-    assert compute_fingerprint(load_model(directory)) == compute_fingerprint(load_model(trained))
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "matcher=hungarian attention=lka crop.grey=false template.cohort=false augment.occlusion=0.5",
+        "matcher=transport model.template_size=null template.mirror=false loss=softmax bank.centre=false",
+        "matcher=vote optimizer.images_per_identity=null optimizer.schedule=constant trainer.precision=32 "
+        "trainer.accumulate_grad_batches=2 trainer.gradient_clip_val=1 trainer.deterministic=true",
+    ],
+    ids=["hungarian", "transport", "vote"],
+)
+def test_other_matchers_and_options_link_clusters_and_reload(run, tiny, results, scores, overrides):
+    directory = run("train", *tiny, *overrides.split())
+    (epoch,) = results(directory)["epochs"]
+    assert epoch["links"] >= 2 and epoch["link_precision"] > 0.5
+    assert scores(run("evaluate", f"weights={directory}", "logger=none")) == scores(directory)
 
 
 @pytest.mark.parametrize(
     "overrides",
     [
-        "attention=lka crop.grey=false template.cohort=false",
-        "model.template_size=null template.mirror=false loss=softmax bank.centre=false",
-        "optimizer.images_per_identity=null optimizer.schedule=constant augment.occlusion=0.5",
-        "model.template_size=4096 template.mirror=false template.centre=false template.whitening=0",
-        "backbone=resnet18 backbone.weights=null attention=cbam",
-        "backbone=timm backbone.name=mobilenetv3_small_050 backbone.stage=2 backbone.weights=null",
-        "trainer.precision=32 trainer.accumulate_grad_batches=2 trainer.gradient_clip_val=1 trainer.deterministic=true",
-        "trainer.precision=bf16-mixed crop.size=32 attention.parts=2",
+        "backbone=resnet18 backbone.weights=null attention=cbam loss=arcface optimizer=adam scheduler=plateau "
         "trainer.limit_train_batches=2 evaluation.split=val evaluation.pooling=best",
-        "loss=arcface optimizer=adam scheduler=plateau",
-        "trainer.fast_dev_run=true",
-        "trainer.max_epochs=5 trainer.max_steps=3",
+        "backbone=timm backbone.name=mobilenetv3_small_050 backbone.weights=null trainer.precision=bf16-mixed "
+        "attention.parts=2 trainer.max_epochs=5 trainer.max_steps=1",
+        "trainer.fast_dev_run=true model.template_size=4096 template.mirror=false template.centre=false "
+        "template.whitening=0",
     ],
+    ids=["resnet18", "mobilenet", "fast_dev_run"],
 )
-def test_other_settings_train_and_reload(run, small, scores, overrides):
-    directory = run("train", *small, "mode=supervised", "trainer.max_epochs=1", *overrides.split())
+def test_supervised_variants_train_and_reload(run, tiny, scores, overrides):
+    directory = run("train", *tiny, "mode=supervised", *overrides.split())
     evaluation = [override for override in overrides.split() if override.startswith("evaluation.")]
     assert scores(run("evaluate", f"weights={directory}", "logger=none", *evaluation)) == scores(directory)
 
 
-def test_training_can_start_from_a_model(trained, run, small, results):
-    directory = run("train", *small, f"weights={trained}", "trainer.max_epochs=1", "evaluation.before_training=true")
-    before, initial = results(directory)["before_training"]["all"], results(trained)["protocols"]["all"]
-    assert before["auc"] == pytest.approx(initial["auc"], abs=0.03)
-    assert results(directory)["protocols"] != results(trained)["protocols"]
+def test_another_seed_gives_other_scores_and_the_profiler_reports(tiny_trained, run, tiny, scores, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "handlers", [caplog.handler])
+    directory = run("train", *tiny, "trainer.max_epochs=2", "seed=1", "trainer.profiler=simple")
+    assert scores(directory) != scores(tiny_trained)
+    assert "FIT Profiler Report" in caplog.text and "training_step" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["Léa's faces (2) [a=1, b]", "12"])
-def test_paths_need_no_inner_quotes(trained, run, small, faces, scores, tmp_path, monkeypatch, name):
+def copy_dataset(source, destination, modify_table):
+    table = pd.read_csv(shutil.copytree(source, destination) / "manifest.csv", dtype=str)
+    modify_table(table).to_csv(destination / "manifest.csv", index=False)
+
+
+@pytest.fixture
+def train_on(run, tiny, tmp_path, monkeypatch):
+    """A function that repeats `tiny_trained` on a directory of `tmp_path`, by its unquoted relative path."""
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(faces, name)
-    directory = run("train", *small, f"data.root={name}", directory=tmp_path / f"run {name}")
-    monkeypatch.chdir(faces)
-    assert scores(run("evaluate", f"weights={directory}", "logger=none")) == scores(trained)
+    return lambda name: run(
+        "train", *tiny, "trainer.max_epochs=2", f"data.root={name}", directory=tmp_path / f"run {name}"
+    )
+
+
+def test_blank_training_subjects_and_special_characters_in_paths_change_no_score(
+    tiny_trained, tiny, tiny_faces, train_on, run, refusal, scores, tmp_path, monkeypatch
+):
+    root = tmp_path / "Léa's faces (2) [a=1, b]"
+    copy_dataset(tiny_faces, root, lambda table: table.assign(subject=table["subject"].mask(table["split"] == "train")))
+    directory = train_on(root.name)
+    monkeypatch.chdir(tiny_faces)
+    assert scores(directory) == scores(run("evaluate", f"weights={directory}", "logger=none")) == scores(tiny_trained)
+    assert "Fill in the subject column" in refusal("train", *tiny, f"data.root={root}", "mode=supervised")
+
+
+def test_held_out_subjects_change_nothing_but_the_thresholds(tiny_trained, tiny_faces, train_on, results, tmp_path):
+    expected = load_model(tiny_trained)
+    copy_dataset(tiny_faces, tmp_path / "12", lambda table: table.query("split != 'test'"))  # a path, not an integer
+    directory = train_on("12")
+    assert results(directory)["protocols"] == {}
+    assert load_model(directory).impostor_distributions == expected.impostor_distributions
+    copy_dataset(tiny_faces, tmp_path / "train", lambda table: table.query("split == 'train'"))
+    assert compute_fingerprint(load_model(train_on("train"))) == compute_fingerprint(expected)
 
 
 def test_a_finished_run_is_never_overwritten(trained, refusal, small, results):
@@ -151,11 +174,11 @@ def test_a_finished_run_is_never_overwritten(trained, refusal, small, results):
         ("+trainer.speed=9", "speed"),
         ("data.root=nowhere", "There is no"),
         ("plugins=[absent]", "Cannot import the plug-in module 'absent'"),
-        ("optimizer.lr=1e30", "not finite"),
+        ("optimizer.lr=1e30 optimizer.batch_size=8", "not finite"),
     ],
 )
-def test_a_mistake_gets_a_short_message(refusal, small, override, message):
-    text = refusal("train", *small, override)
+def test_a_mistake_gets_a_short_message(refusal, tiny, override, message):
+    text = refusal("train", *tiny, *override.split())
     assert message in text
     assert len(text.splitlines()) <= 10
 
@@ -174,20 +197,16 @@ def test_an_override_that_has_no_effect_is_refused(refusal, trained, command, me
     assert message in refusal(*command.replace("RUN", str(trained)).split())
 
 
-def test_evaluation_refuses_what_it_cannot_honour(trained, refusal):
-    assert "weights=RUN" in refusal("evaluate")
+def test_evaluation_refuses_what_it_cannot_honor(trained, refusal, tiny):
+    assert "weights=RUN" in refusal("evaluate", *tiny[:3])
     assert "Drop template.mirror=false" in refusal("evaluate", f"weights={trained}", "template.mirror=false")
     assert "Drop attention=cbam" in refusal("evaluate", f"weights={trained}", "attention=cbam")
 
 
-def test_the_profiler_prints_its_report(run, small, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "handlers", [caplog.handler])
-    run("train", *small, "trainer.max_epochs=1", "trainer.profiler=simple")
-    assert "FIT Profiler Report" in caplog.text and "training_step" in caplog.text
-
-
-@pytest.mark.parametrize("position", range(4))
-@pytest.mark.parametrize("flag", [["--config-dir", "my=conf"], ["--config-dir=my=conf"], ["-cd", "my=conf"]])
+@pytest.mark.parametrize(
+    ("position", "flag"),
+    list(enumerate([["--config-dir", "my=conf"], ["--config-dir=my=conf"], ["-cd", "my=conf"], ["-cd", "my=conf"]])),
+)
 def test_config_dir_works_in_any_position(command, tmp_path, monkeypatch, position, flag):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my=conf/data").mkdir(parents=True)

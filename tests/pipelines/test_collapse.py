@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from lightning.pytorch import Callback
 
-from crossface import CrossfaceError
-from crossface.labeling.embedded_images import EmbeddedImages
-from crossface.labeling.pseudo_labels import Labeling, PseudoLabeler
+import crossface
+from crossface import CrossfaceError, plugins
 from crossface.pipelines.collapse import reject_collapse
 
 
@@ -75,39 +75,36 @@ def test_joined_views_are_no_collapse(counts):
     assert reject_collapse(build_unvalidated_results(counts, (3000, 2400)), 0, has_eps=False) is None
 
 
-def test_a_default_run_without_validation_fails_if_its_identities_collapse(refusal, results, tmp_path, monkeypatch):
-    counts = iter([20, 2])
-    monkeypatch.setattr(EmbeddedImages, "compute_labeling", lambda *_: Labeling(np.arange(80) % next(counts)))
-    data = "data.train_people=10", "data.val_people=0", "data.test_people=0", "data.frames=4", "data.image_size=64"
-    overrides = "crop.size=64", "trainer.max_epochs=2", "evaluation.before_training=false", "logger=none"
-    assert "identities fell from 20 to 2" in refusal("train", *data, *overrides, directory=tmp_path)
-    assert results(tmp_path)["status"] == "failed" and not (tmp_path / "model.safetensors").exists()
+class CollapsingClusterer(Callback):
+    """Finds 8 clusters until the first training step, and then 2."""
+
+    count = 8
+
+    def on_train_batch_start(self, *_):
+        self.count = 2
+
+    def fit_predict(self, points):
+        return np.arange(len(points)) * self.count // len(points)
 
 
-def test_a_collapsed_run_saves_no_model_unless_it_is_resumed_for_study(run, refusal, small, results, tmp_path):
-    counts = iter([8, 1])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(PseudoLabeler, "__call__", lambda *_: Labeling(np.arange(80) % next(counts)))
-        assert "Training collapsed" in refusal("train", *small, "evaluation.before_training=true", directory=tmp_path)
+def test_a_collapsed_run_saves_no_model_unless_it_is_resumed_for_study(run, small, results, tmp_path, monkeypatch):
+    for kind in ("clusterer", "matcher"):
+        monkeypatch.setitem(plugins._factories, kind, dict(plugins._factories[kind]))
+    clusterer = CollapsingClusterer()
+    crossface.register("clusterer", "collapsing")(lambda: clusterer)
+    crossface.register("matcher", "in_order")(lambda visible, infrared: (range(visible.count), range(visible.count)))
+    overrides = [*small, "clusterer=collapsing", "matcher=in_order", "trainer.max_epochs=2", "report.enabled=false"]
+    with pytest.raises(CrossfaceError, match=r"Training collapsed.*identities fell from 8 to 2"):
+        crossface.train(crossface.load_config([*overrides, "evaluation.before_training=true"]), tmp_path, [clusterer])
     assert results(tmp_path)["status"] == "failed" and not (tmp_path / "model.safetensors").exists()
     assert set(results(tmp_path)["initial_validation"]) == {"before_training"}
     run("train", f"resume={tmp_path}", "evaluation.reject_collapse=false")
     assert results(tmp_path)["status"] == "finished"
 
 
-def test_fine_tuning_that_destroys_a_model_is_refused(run, refusal):
-    data = "data.train_people=10", "data.val_people=8", "data.test_people=0", "data.image_size=64", "logger=none"
-    data += "data.max_yaw=0", "data.hair_change=0"
-    initial = run(
-        "train", *data, "recipe=frontal", "crop.size=64", "trainer.max_epochs=1", "evaluation.before_training=false"
-    )
-    message = refusal(
-        "train",
-        *data,
-        f"weights={initial}",
-        "recipe=paper",
-        "mode=supervised",
-        "optimizer.lr=0.02",
-        "trainer.max_epochs=1",
-    )
-    assert "for the model of weights=" in message
+def test_fine_tuning_that_destroys_a_model_is_refused(run, refusal, small):
+    data = "data.train_people=8", "data.val_people=8", "data.test_people=0", "data.image_size=64", "data.frames=4"
+    overrides = [*data, "data.max_yaw=0", "data.hair_change=0", *small[2:]]
+    initial = run("train", *overrides)
+    destructive = "recipe=paper", "model.template_size=null", "mode=supervised", "optimizer.lr=0.02"
+    assert "for the model of weights=" in refusal("train", *overrides, f"weights={initial}", *destructive)

@@ -18,7 +18,7 @@ def test_the_identities_are_a_manifest_that_trains_after_a_correction(trained, r
     is_corrected = table["path"].str.contains("train000[01]")
     table["subject"] = table["subject"].mask(table["split"] == "train", "").mask(is_corrected, "ann")
     table.to_csv(manifest := tmp_path / "identities.csv", index=False)
-    corrected = run("train", *small, f"data.root={manifest}", "mode=semi_supervised", "trainer.max_epochs=1")
+    corrected = run("train", *small, f"data.root={manifest}", "mode=semi_supervised")
     found = read_table(corrected / "identities.csv").query("split == 'train'")
     assert set(found["subject"][found["path"].str.contains("train000[01]")]) == {"ann"}
     assert found["subject"].str.startswith("identity_").mean() > 0.5
@@ -27,7 +27,7 @@ def test_the_identities_are_a_manifest_that_trains_after_a_correction(trained, r
 def test_a_manifests_clips_share_their_labels_and_hold_one_subject(run, refusal, small, own_faces):
     table = read_table(own_faces / "manifest.csv")
     table.assign(clip=table["subject"]).to_csv(own_faces / "manifest.csv", index=False)
-    directory = run("train", *small, f"data.root={own_faces}", "trainer.max_epochs=1")
+    directory = run("train", *small, f"data.root={own_faces}")
     labels = read_table(directory / "pseudo_labels.csv").merge(table)
     assert (labels.groupby(["subject", "spectrum"])["epoch_1"].nunique() == 1).all()
     table.assign(clip=table["split"]).to_csv(own_faces / "manifest.csv", index=False)

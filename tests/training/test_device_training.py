@@ -27,17 +27,11 @@ def uncaptured_graphs(monkeypatch):
 
 @pytest.fixture(scope="module")
 def network():
-    return build_model(crop={"size": 64}).network
+    return build_model({"family": "timm", "name": "efficientnet_b0.ra_in1k", "stage": 2}, crop={"size": 32}).network
 
 
-def test_device_storage_and_graphs_train_the_same_model(run, small, uncaptured_graphs, monkeypatch):
-    overrides = [
-        *small,
-        "recipe=adaptive",
-        "trainer.max_epochs=1",
-        "trainer.precision=32",
-        "trainer.limit_val_batches=0",
-    ]
+def test_device_storage_and_graphs_train_the_same_model(run, tiny, uncaptured_graphs, monkeypatch):
+    overrides = [*tiny, "optimizer.batch_size=8", "trainer.precision=32", "trainer.limit_val_batches=0"]
     expected = run("train", *overrides)
     monkeypatch.setattr(hardware, "get_free_device_memory", lambda device: 2**40)
     monkeypatch.setattr(CrossSpectralModule, "_can_use_graphs", lambda module: module.cuda_graphs)
@@ -49,9 +43,9 @@ def test_device_storage_and_graphs_train_the_same_model(run, small, uncaptured_g
 
 def test_gradients_accumulate_over_a_full_and_a_short_batch(network, uncaptured_graphs):
     generator, graphed_copy, eager_copy = torch.Generator().manual_seed(0), deepcopy(network), deepcopy(network)
-    graphed = GraphedNetwork(graphed_copy, torch.zeros(3, 3, 64, 64))
+    graphed = GraphedNetwork(graphed_copy, torch.zeros(3, 3, 32, 32))
     for batch_size in (3, 2):
-        images = torch.rand(batch_size, 3, 64, 64, generator=generator)
+        images = torch.rand(batch_size, 3, 32, 32, generator=generator)
         targets = torch.randn(batch_size, network.output_size, generator=generator)
         graphed(images).backward(targets)
         eager_copy(images).backward(targets)
@@ -59,7 +53,7 @@ def test_gradients_accumulate_over_a_full_and_a_short_batch(network, uncaptured_
         torch.cat([parameter.grad.flatten() for parameter in item.parameters()]) for item in (graphed_copy, eager_copy)
     )
     assert (actual - expected).norm() < 1e-3 * expected.norm()
-    assert not graphed.accepts_images(torch.zeros(4, 3, 64, 64))
+    assert not graphed.accepts_images(torch.zeros(4, 3, 32, 32))
     assert graphed.matches_parameters()
     graphed_copy.attention.requires_grad_(False)
     assert not graphed.matches_parameters()
@@ -97,17 +91,18 @@ def test_crop_cache_stays_within_its_memory(monkeypatch):
 
 
 def test_large_embeddings_are_float16_on_a_device_with_enough_memory(monkeypatch):
-    monkeypatch.setattr(embeddings, "MAX_MEMORY_BYTES", 0)
+    row_count = embeddings.MAX_MEMORY_BYTES // 40 + 1  # of 10 float32 values; only the first rows are ever written
     monkeypatch.setattr(hardware, "get_free_device_memory", lambda device: 1000)
-    assert isinstance(embeddings.allocate_embeddings(100, 10, CPU), embeddings.DiskEmbeddings)
-    stored, values = embeddings.allocate_embeddings(10, 10, CPU), torch.arange(100.0).view(10, 10) / 7
+    assert isinstance(embeddings.allocate_embeddings(row_count, 10, CPU), embeddings.DiskEmbeddings)
+    monkeypatch.setattr(hardware, "get_free_device_memory", lambda device: 2**40)
+    stored, values = embeddings.allocate_embeddings(row_count, 10, CPU), torch.arange(100.0).view(10, 10) / 7
     stored[0:10] = values
     assert stored.matrix.dtype == torch.float16
     assert torch.equal(stored[np.array([3, 1])], values[[3, 1]].half().float())
 
 
 def test_fused_adamw_takes_the_steps_of_the_unfused_one(network):
-    config, images, results = resolve_section(OptimizerConfig, "optimizer", None), torch.rand(2, 3, 64, 64), []
+    config, images, results = resolve_section(OptimizerConfig, "optimizer", None), torch.rand(2, 3, 32, 32), []
     for fused in (False, True):
         optimizer = build_optimizer((copy := deepcopy(network)).parameters(), config, fused=fused)
         assert bool(optimizer.defaults["fused"]) == fused

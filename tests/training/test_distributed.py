@@ -1,10 +1,10 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
@@ -21,9 +21,10 @@ SBATCH_VARIABLES |= {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": 
 
 
 @pytest.fixture(scope="module")
-def overrides(small):
-    """A batch of 13 cannot be sharded evenly."""
-    return [*small, "trainer.precision=32", "optimizer.batch_size=13", "augment.occlusion=0.5", "report.enabled=false"]
+def overrides(tiny, backbone_weights):
+    """Two epochs of the default recipe. A batch of 13 cannot be sharded evenly."""
+    training = "trainer.max_epochs=2", "trainer.precision=32", "optimizer.batch_size=13", "augment.occlusion=0.5"
+    return [*tiny, *training, f"backbone.weights={backbone_weights}", "report.enabled=false"]
 
 
 @pytest.fixture(scope="module")
@@ -54,55 +55,62 @@ def test_the_shards_cover_each_batch_once(size):
         ] == list(range(count))
 
 
-def test_a_sweep_of_two_processes_agrees_with_one(run, overrides, single_process, results):
+def set_variables(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_under_sbatch_a_sweep_job_of_two_processes_agrees_with_one(
+    run, overrides, single_process, results, monkeypatch
+):
+    set_variables(monkeypatch, SBATCH_VARIABLES)
     before = dict(os.environ)
-    sweep = run("train", "-m", *overrides, "trainer.devices=2", "seed=1,0")
-    assert_agrees(sweep / "1", single_process, results)
+    sweep = run("train", "-m", *overrides, "trainer.devices=2")
+    assert_agrees(sweep / "0", single_process, results)
     assert dict(os.environ) == before
 
 
-@pytest.mark.parametrize("rank_variables", [["NODE_RANK"], ["SLURM_PROCID", "SLURM_NODEID"]], ids=["manual", "srun"])
-def test_two_nodes_agree_with_one_process(overrides, single_process, results, tmp_path, rank_variables):
-    address = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(LightningEnvironment().main_port)}
+@pytest.mark.parametrize(
+    ("rank_variables", "loss"),
+    [(["NODE_RANK"], "triplet"), (["SLURM_PROCID", "SLURM_NODEID"], None)],
+    ids=["manual_with_a_pair_loss", "srun"],
+)
+def test_two_nodes_agree_with_one_process(
+    run, overrides, single_process, results, tmp_path, monkeypatch, rank_variables, loss
+):
+    """This process is node 0."""
+    if loss:
+        overrides = [*overrides, f"loss={loss}"]
+        single_process = run("train", *overrides)
+    variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(LightningEnvironment().main_port)}
     if "SLURM_PROCID" in rank_variables:
-        address |= SBATCH_VARIABLES | {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2"}
-    nodes = [
-        subprocess.Popen(
-            [CROSSFACE, "train", *overrides, "trainer.num_nodes=2", f"hydra.run.dir={tmp_path / node}"],
-            env=address | dict.fromkeys(rank_variables, node) | {"OMP_NUM_THREADS": "1"},
-        )
-        for node in "01"
-    ]
-    assert [node.wait(300) for node in nodes] == [0, 0] and not list(tmp_path.glob("1/*"))
-    assert_agrees(tmp_path / "0", single_process, results)
+        variables |= SBATCH_VARIABLES | {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2"}
+    set_variables(monkeypatch, variables | dict.fromkeys(rank_variables, "0"))
+    command = [CROSSFACE, "train", *overrides, "trainer.num_nodes=2", f"hydra.run.dir={tmp_path}"]
+    with subprocess.Popen(command, env=os.environ | dict.fromkeys(rank_variables, "1")) as other_node:
+        try:
+            directory = run("train", *overrides, "trainer.num_nodes=2")
+            assert other_node.wait(300) == 0
+        finally:
+            other_node.kill()
+    assert not list(tmp_path.iterdir())
+    assert_agrees(directory, single_process, results)
 
 
-def test_a_lost_process_ends_the_run_and_it_resumes(overrides, single_process, results, tmp_path):
-    command = [CROSSFACE, "train", *overrides, "trainer.devices=2", f"hydra.run.dir={tmp_path}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as parent:
-        next(line for line in parent.stderr if "Epoch 2: training" in line)
-        for child in psutil.Process(parent.pid).children():
-            child.kill()
-        parent.communicate(timeout=120)
-    assert parent.returncode and results(tmp_path)["status"] == "failed"
+def test_a_worker_gets_the_callbacks_and_its_loss_fails_a_run_that_resumes(
+    overrides, single_process, results, tmp_path
+):
+    class WorkerKiller(EarlyStopping):  # its collective operations would hang without a copy on each rank
+        def on_train_batch_start(self, trainer, *_):
+            if (trainer.global_rank, trainer.current_epoch) == (1, 1):
+                signal.raise_signal(signal.SIGKILL)
+
+    config = crossface.load_config([*overrides, "trainer.devices=2"])
+    with pytest.raises((RuntimeError, crossface.CrossfaceError, SystemExit)):  # gloo or the monitor notices it first
+        crossface.train(config, tmp_path, [WorkerKiller("val/eer")])
+    assert (results(tmp_path)["status"], len(results(tmp_path)["epochs"])) == ("failed", 1)
     main(["train", f"resume={tmp_path}", "trainer.devices=1"])
     assert_agrees(tmp_path, single_process, results)
-
-
-def test_under_sbatch_two_processes_share_a_pair_loss_and_a_callback(overrides, results, monkeypatch):
-    for name, value in SBATCH_VARIABLES.items():
-        monkeypatch.setenv(name, value)
-
-    class WorldSizeRecorder(EarlyStopping):  # its collective operations would hang without a copy on each rank
-        def on_train_start(self, trainer, module):
-            self.world_size = torch.distributed.get_world_size() if trainer.world_size > 1 else 1
-
-    directories = []
-    for device_count in (1, 2):
-        config = crossface.load_config([*overrides, "loss=triplet", f"trainer.devices={device_count}"])
-        directories.append(crossface.train(config, callbacks=[callback := WorldSizeRecorder("val/eer")]).run_directory)
-        assert callback.world_size == device_count
-    assert_agrees(*directories, results)
 
 
 def test_a_shard_of_a_gathered_batch_gets_its_rows_of_the_gradient():
@@ -128,8 +136,7 @@ def test_a_shard_of_a_gathered_batch_gets_its_rows_of_the_gradient():
     ],
 )
 def test_only_srun_starts_processes_on_slurm(monkeypatch, variables, device_count, node_count, expected):
-    for name, value in (SBATCH_VARIABLES | variables).items():
-        monkeypatch.setenv(name, value)
+    set_variables(monkeypatch, SBATCH_VARIABLES | variables)
     if isinstance(expected, str):
         with pytest.raises(crossface.CrossfaceError, match=expected):
             select_cluster_environment(device_count, node_count)

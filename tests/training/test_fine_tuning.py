@@ -40,23 +40,26 @@ def test_the_same_images_change_nothing_and_no_spectrum_is_lost():
     assert set(other.means) == {"visible", "thermal", "nir"} and other.means["thermal"].equal(first.means["thermal"])
 
 
-def test_fine_tuning_stays_near_its_start_and_resumes(trained, run, small, scores):
+def test_fine_tuning_stays_near_its_start_and_resumes(tiny_trained, run, tiny, results, scores):
     def measure_distance(directory):
         start, end = (
             torch.cat([part.flatten() for part in crossface.load(item).network.parameters()])
-            for item in (trained, directory)
+            for item in (tiny_trained, directory)
         )
         return (end - start).norm()
 
-    tuning = [*small, f"weights={trained}", "optimizer.schedule=constant", "optimizer.batch_size=8"]
-    held, plain = run("train", *tuning), run("train", *tuning, "retain.network=0", "retain.template=0")
-    assert measure_distance(held).item() == pytest.approx(0.25 * measure_distance(plain).item(), rel=1e-3)
-    axes = [crossface.load(item).head.projection.kept.tolist() for item in (trained, held, plain)]
+    tuning = [*tiny, f"weights={tiny_trained}", "optimizer.schedule=constant", "trainer.max_epochs=2"]
+    retained = run("train", *tuning, "evaluation.before_training=true")
+    plain = run("train", *tuning, "retain.network=0", "retain.template=0")
+    initial_auc = results(tiny_trained)["protocols"]["all"]["auc"]
+    assert results(retained)["before_training"]["all"]["auc"] == pytest.approx(initial_auc, abs=0.03)
+    assert measure_distance(retained).item() == pytest.approx(0.25 * measure_distance(plain).item(), rel=1e-3)
+    axes = [crossface.load(item).head.heads[0].projection.kept.tolist() for item in (tiny_trained, retained, plain)]
     assert axes[0] == axes[1] != axes[2]
     stopped = run("train", *tuning, "trainer.max_epochs=1")
-    assert scores(run("train", f"resume={stopped}", "trainer.max_epochs=2", directory=stopped)) == scores(held)
+    assert scores(run("train", f"resume={stopped}", "trainer.max_epochs=2", directory=stopped)) == scores(retained)
 
 
-def test_a_template_of_another_size_is_made_anew(trained, run, small, caplog):
-    directory = run("train", *small, f"weights={trained}", "trainer.max_epochs=1", "model.template_size=64")
+def test_a_template_of_another_size_is_fitted_again(tiny_trained, run, tiny, caplog):
+    directory = run("train", *tiny, f"weights={tiny_trained}", "model.template_size=64")
     assert crossface.load(directory).template_size == 64 and "a new one replaces it" in caplog.text

@@ -28,7 +28,7 @@ from crossface.training import (
 )
 
 COPY_COUNT = 6
-QUICK = ["selection.min_images=0", "selection.frames_per_group=4", "trainer.max_epochs=1"]
+QUICK = ["selection.min_images=0", "selection.frames_per_group=4"]
 
 
 def render_frames(appearances, seed=0):
@@ -50,8 +50,7 @@ def select_crops(crops, subjects=None, max_images=None, **columns):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_near_duplicates_are_reduced_and_no_appearance_is_lost_or_merged(seed, monkeypatch):
-    monkeypatch.setattr(near_duplicates, "MAX_LEAF_SIZE", 64)
+def test_near_duplicates_are_reduced_and_no_appearance_is_lost_or_merged(seed):
     rng = np.random.default_rng(seed)
     sizes = np.r_[300, rng.integers(20, 60, 5), rng.integers(1, 17, 10), 1]
     appearances = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
@@ -197,7 +196,8 @@ def test_a_users_trainer_selects_frames_for_each_subject_and_spectrum(frames):
     trainer = lightning.Trainer(
         accelerator="cpu", logger=False, enable_checkpointing=False, max_epochs=1, callbacks=[callback]
     )
-    trainer.fit(CrossSpectralModule(build_model(crop={"size": 64}), template_size=128), datamodule)
+    model = build_model({"family": "timm", "name": "test_efficientnet", "stage": 2, "weights": None}, crop={"size": 32})
+    trainer.fit(CrossSpectralModule(model, template_size=128), datamodule)
     assert len(datamodule.rows) == len(datamodule.crops.rows) == 32
     labels = datamodule.selection.expand_labels(callback.get_labels(trainer))
     np.testing.assert_array_equal(labels, np.repeat(np.arange(8), 2 * COPY_COUNT))

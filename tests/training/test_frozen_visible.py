@@ -13,7 +13,7 @@ import crossface
 from crossface.errors import CrossfaceError
 from crossface.recognition.model import compute_fingerprint
 
-CROPS = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
+CROPS = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
 QUICK = ["logger=none", "report.enabled=false", "trainer.accelerator=cpu", "evaluation.before_training=false"]
 
 
@@ -77,14 +77,14 @@ def test_recognizer_learns_infrared_resumes_and_exports(faces, run, command, tmp
     import onnxruntime
 
     torch.manual_seed(0)
-    recognizer = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.PReLU(8), nn.Flatten(), nn.Linear(8 * 64, 32))
-    torch.onnx.export(recognizer, (torch.zeros(1, 3, 64, 64),), tmp_path / "r.onnx", dynamo=False)
+    recognizer = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.PReLU(8), nn.Flatten(), nn.Linear(8 * 16, 32))
+    torch.onnx.export(recognizer, (torch.zeros(1, 3, 32, 32),), tmp_path / "r.onnx", dynamo=False)
     root = shutil.copytree(faces, tmp_path / "faces")
     table = pd.read_csv(root / "manifest.csv", dtype=str)  # one subject has no visible image, and one no thermal image
     is_removed = (table["subject"] + table["spectrum"]).isin(["train0001visible", "train0002thermal"])
     table[~is_removed].to_csv(root / "manifest.csv", index=False)
     overrides = ["data=manifest", f"data.root={root}", "backbone=adaface", f"backbone.weights={tmp_path / 'r.onnx'}"]
-    overrides += ["freeze_visible=true", "mode=supervised", "crop.size=64", "trainer.max_epochs=2", *QUICK]
+    overrides += ["freeze_visible=true", "mode=supervised", "crop.size=32", "trainer.max_epochs=2", *QUICK]
     config = crossface.load_config([*overrides, "optimizer.lr=0.005"])
     result = crossface.train(config, tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):

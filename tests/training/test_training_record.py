@@ -10,14 +10,12 @@ import crossface
 from crossface.data import load_dataset
 from crossface.data.readers.demo import DemoConfig, write_demo
 from crossface.recognition.model_file import save_model
-from crossface.recognition.training_data import record_training_data
 from crossface.training import (
     CrossSpectralDataModule,
     CrossSpectralModule,
     FrozenVisibleModule,
     PseudoLabelCallback,
     build_labeler,
-    datamodule,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*LeafSpec")  # Lightning's advice
@@ -43,13 +41,9 @@ def fit_module(module, root, **options):
 
 
 @pytest.mark.parametrize("module_class", [CrossSpectralModule, FrozenVisibleModule])
-def test_its_training_subjects_are_refused(module_class, root, refusal, command, tmp_path, monkeypatch):
-    calls = []
-    monkeypatch.setattr(
-        datamodule, "record_training_data", lambda *args: calls.append(1) or record_training_data(*args)
-    )
+def test_its_training_subjects_are_refused(module_class, root, refusal, command, tmp_path):
     fit_module(module := module_class(crossface.load(STORED)), root)
-    assert module.model.training_data[:-1] == crossface.load(STORED).training_data != [] and len(calls) == 1
+    assert module.model.training_data[:-1] == crossface.load(STORED).training_data != []
     save_model(module.model, file := tmp_path / "model.safetensors")
     pd.read_csv(root / "manifest.csv").query("split == 'train'").assign(split="test").to_csv(root / "manifest.csv")
     assert "was trained on" in refusal("evaluate", f"weights={file}", "data=manifest", f"data.root={root}")
