@@ -219,6 +219,7 @@ def test_a_pages_examples_run(page, placeholders, yunet, tmp_path, monkeypatch):
             for spectrum, paths in table.groupby("spectrum")["path"]
         ]
     )
+    crops = crops.repeat(2, 1).repeat(2, 2)  # the subspace methods need a grid of more patches than 32 px has
     names = {"images": crops, "subjects": table["subject"], "spectra": table["spectrum"]}
     monkeypatch.setattr(crossface, "load_config", load_small_config, raising=False)
     monkeypatch.setattr("crossface.training.build_model", build_small_model)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import crossface
@@ -27,6 +28,9 @@ def test_the_tutorials_commands_run_and_give_its_decisions(tmp_path, monkeypatch
             match shlex.split(line, comments=True):
                 case ["python", "-c", source]:
                     exec(source, {})
+                case ["crossface", "train", *overrides] if "hydra.run.dir=runs/merged" in overrides:  # no later use
+                    shutil.copytree("recordings", "ten_subjects", ignore=shutil.ignore_patterns("s0[1-9]?"))
+                    main(["train", *overrides, *SMALL_OVERRIDES, "data.root=ten_subjects"])
                 case ["crossface", "train", *overrides]:
                     main(["train", *overrides, *SMALL_OVERRIDES])
                 case ["crossface", *arguments]:
