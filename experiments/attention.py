@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from crossface.networks import EmbeddingNetwork
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.tables import Row, Table
 from crossface.reporting.variants import Variant, build_means_section, build_paired_section
 

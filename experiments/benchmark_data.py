@@ -24,12 +24,12 @@ from timing import time_implementations
 from crossface.data import Dataset
 from crossface.data.cache.crops import cache_crops
 from crossface.data.faces.alignment import CropConfig
-from crossface.data.faces.frames import add_face_boxes
 from crossface.data.loading import load_dataset
 from crossface.data.samples import BOX
 from crossface.data.synthetic.faces import SyntheticSubject, render_face
 from crossface.data.thermal import palettes
 from crossface.data.thermal.intensity import normalize_intensity
+from crossface.data.whole_frames import add_face_boxes
 
 CROP = CropConfig(size=112, margin=0, grey=True)
 FRAME, CORNERS = (640, 512), (190, 120, 446, 376)

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image
 
 from crossface.data import load_dataset
-from crossface.data.checks.face_checks import Face, find_face_error, find_shared_faults
 from crossface.data.decoding.images import ImageError, decode_image
 from crossface.data.faces.alignment import NO_GEOMETRY, CropConfig, Floats, crop_face
+from crossface.data.faces.face_checks import Face, find_face_error, find_shared_faults
 from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.samples import GEOMETRY
 from crossface.data.thermal.intensity import DEFAULT_CAMERA

@@ -16,7 +16,7 @@ from torch import Tensor
 from crossface.clustering.dbscan import NOISE, run_dbscan
 from crossface.labeling.k_means import KMeansClusterer
 from crossface.labeling.label_statistics import compute_label_outcomes
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.plots import render_plot
 from crossface.reporting.tables import Rate, Row, Table
 from crossface.reporting.tsne import assign_colors, compute_tsne, draw_points, sample_subjects

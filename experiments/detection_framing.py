@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from crossface.data.checks.face_checks import extract_face
 from crossface.data.decoding.images import ImageError, decode_image
 from crossface.data.faces.alignment import NO_GEOMETRY, Alignment, CropConfig, compute_square_transform
 from crossface.data.faces.detection import convert_frame, find_faces, get_detector_weights
+from crossface.data.faces.face_checks import extract_face
 from crossface.data.faces.framing import correct_boxes
 from crossface.data.faces.head_pose import fit_yaws
 from crossface.data.loading import load_dataset

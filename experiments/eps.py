@@ -13,7 +13,7 @@ from nikhal_runs import Study, build_nikhal_parser, embed_labeled_images, load_s
 
 from crossface.clustering.dbscan import run_dbscan
 from crossface.labeling.label_statistics import compute_label_outcomes
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.plots import render_plot
 from crossface.reporting.tables import Rate, Row, Table
 

@@ -25,8 +25,8 @@ from crossface.data.readers.demo import read_demo
 from crossface.data.readers.manifest import read_manifest
 from crossface.data.samples import GEOMETRY, LANDMARKS
 from crossface.evaluation.pooling import pool_templates
-from crossface.recognition.decisions.calibration import fit_decisions
-from crossface.recognition.decisions.cohort_fit import PerturbedTemplates, embed_perturbed_copies
+from crossface.recognition.calibration.cohort_fit import PerturbedTemplates, embed_perturbed_copies
+from crossface.recognition.calibration.threshold_fit import fit_decisions
 from crossface.recognition.model import Model
 from crossface.recognition.templates import Templates
 from crossface.runtime.hardware import configure_allocator

@@ -14,7 +14,7 @@ from nikhal_runs import Study, build_nikhal_parser
 
 from crossface.config.overrides import get_override_group
 from crossface.evaluation.protocols import select_primary_protocol
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.tables import Rate, Row, Table
 from crossface.reporting.variants import Run
 from crossface.runs.directory import read_config

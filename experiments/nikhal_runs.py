@@ -21,7 +21,7 @@ from crossface.recognition.model_file import load_model
 from crossface.recognition.network_model import NetworkModel
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.diagnostics import list_diagnostics
-from crossface.reporting.pages.page import Page, Section
+from crossface.reporting.page import Page, Section
 from crossface.reporting.variants import Run, Variant
 from crossface.runs.directory import read_config
 

@@ -13,7 +13,7 @@ from crossface.data import Protocol
 from crossface.data.spectra import VISIBLE
 from crossface.evaluation.metrics import RATES
 from crossface.recognition.scorer import Scorer
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.tables import Rate, Row, Table
 from crossface.reporting.variants import Variant, build_paired_section
 from crossface.runs.directory import read_config

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import crossface
 from crossface.cli.main import main
-from crossface.data.synthetic import recordings as simulated_recordings
+from crossface.data import simulated_recordings
 
 TUTORIAL_FILE = Path(__file__).parents[1] / "docs/tutorial.md"
 MAX_SUBJECT_COUNT = 66  # 30 validation subjects; the tutorial's decisions need 29

@@ -12,8 +12,8 @@ from crossface import CrossfaceError
 from crossface.cli.main import main
 from crossface.data.cache import crops, store
 from crossface.data.cache.directory import get_cache_directory, get_cache_entry
-from crossface.data.checks import face_checks
 from crossface.data.decoding.images import decode_image
+from crossface.data.faces import face_checks
 from crossface.data.faces.alignment import CropConfig, crop_face
 from crossface.data.problems import collect_problems
 from crossface.data.readers.manifest import read_manifest

@@ -7,7 +7,7 @@ from PIL import Image
 
 from crossface import CrossfaceError
 from crossface.cli.main import main
-from crossface.data.faces import frames
+from crossface.data import whole_frames
 from crossface.data.faces.alignment import LANDMARK_TEMPLATE
 from crossface.data.faces.detection import find_faces, get_detector_weights
 from crossface.data.loading import load_dataset
@@ -67,7 +67,7 @@ def test_frames_without_one_face_are_left_out_by_name(data_config, caplog, monke
     probes = {protocol.name: table.index[protocol.probes].tolist() for protocol in dataset.protocols}
     assert probes == {"all": ["210.png", "211.png", "311.png"], "a": ["210.png"], "b": ["211.png", "311.png"]}
 
-    monkeypatch.setattr(frames, "find_faces", None)
+    monkeypatch.setattr(whole_frames, "find_faces", None)
     assert load_dataset(data_config).compute_fingerprint() == dataset.compute_fingerprint()
 
 

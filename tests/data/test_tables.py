@@ -5,8 +5,8 @@ import pytest
 from crossface.data.decoding.images import ImageError
 from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.problems import collect_problems
+from crossface.data.readers.geometry_table import validate_geometry
 from crossface.data.samples import BOX, GEOMETRY
-from crossface.data.tables.geometry_table import validate_geometry
 from crossface.data.tables.parsing import read_long_table, read_table
 from crossface.errors import CrossfaceError
 

@@ -6,11 +6,11 @@ import pytest
 import tifffile
 from PIL import Image, ImageSequence
 
+from crossface.data.decoding.frame_sampling import iter_candidates
 from crossface.data.decoding.images import ImageError, decode_image
 from crossface.data.decoding.video import open_video
 from crossface.data.decoding.video_formats import is_video
 from crossface.data.image_sources import list_images, read_image
-from crossface.data.tracking.frame_sampling import iter_candidates
 
 ENCODINGS = {
     "h264.mp4": {"codec": "libx264", "pixel_format": "yuv420p", "movflags": "faststart"},

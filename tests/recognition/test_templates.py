@@ -9,7 +9,7 @@ import torch
 from scipy.io import savemat
 
 from crossface import CrossfaceError, Templates
-from crossface.recognition.decisions.camera_features import FEATURE_SIZE
+from crossface.recognition.camera_features import FEATURE_SIZE
 from crossface.recognition.template_file import FORMAT_1_VIDEO_BITS
 from crossface.recognition.templates import build_facts, get_facts
 

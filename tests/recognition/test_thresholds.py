@@ -4,10 +4,10 @@ import pytest
 
 from crossface import CrossfaceError
 from crossface.evaluation.pooling import pool_templates
-from crossface.recognition.decisions.calibration import fit_decisions, select_calibration_rows
+from crossface.recognition.calibration.threshold_fit import fit_decisions, select_calibration_rows
+from crossface.recognition.decisions.thresholds import compute_threshold
 from crossface.recognition.model import Matcher
 from crossface.recognition.templates import Templates, build_facts
-from crossface.recognition.thresholds import compute_threshold
 
 FRAME_COUNT = 4
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from crossface.data.decoding.frame_sampling import MAX_FRAME_COUNT
 from crossface.data.decoding.images import ImageError
 from crossface.data.faces.dominance import Prominence
-from crossface.data.tracking.frame_sampling import MAX_FRAME_COUNT
 from crossface.recognition.clips import Clip, TimeSpan
 from crossface.recognition.video_subjects import MAX_CLIP_COUNT, group_clips
 

@@ -11,9 +11,9 @@ from crossface.errors import format_examples
 from crossface.pipelines.inference.enroll import enroll_images
 from crossface.pipelines.inference.identify import ProbeResult, identify_images
 from crossface.pipelines.inference.verify import verify_pair
+from crossface.recognition.decisions.thresholds import Threshold
 from crossface.recognition.gallery import Gallery
 from crossface.recognition.model_file import load_model
-from crossface.recognition.thresholds import Threshold
 from crossface.reporting.terminal import format_count, print_table
 
 log = logging.getLogger(__name__)

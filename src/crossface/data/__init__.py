@@ -7,11 +7,11 @@ from crossface.runtime.lazy_exports import import_attribute
 
 if TYPE_CHECKING:
     from crossface.data.loading import load_dataset
-    from crossface.data.synthetic.recordings import write_simulated_recordings
+    from crossface.data.simulated_recordings import write_simulated_recordings
 
 __all__ = ["Dataset", "Protocol", "load_dataset", "write_simulated_recordings"]
 
-_LAZY_FUNCTIONS = {"load_dataset": "loading", "write_simulated_recordings": "synthetic.recordings"}
+_LAZY_FUNCTIONS = {"load_dataset": "loading", "write_simulated_recordings": "simulated_recordings"}
 
 
 def __getattr__(name: str) -> object:

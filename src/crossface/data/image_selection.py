@@ -10,12 +10,12 @@ import pandas as pd
 from crossface.data.clips import FRAME
 from crossface.data.decoding.grids import is_table
 from crossface.data.decoding.video_formats import is_video
-from crossface.data.faces.frames import are_whole_frames
 from crossface.data.readers import tree
 from crossface.data.readers.manifest import read_rows
 from crossface.data.samples import GEOMETRY
 from crossface.data.spectra import SPECTRA, parse_spectrum
 from crossface.data.subject_naming import name_subjects
+from crossface.data.whole_frames import are_whole_frames
 from crossface.errors import CrossfaceError, format_examples
 
 COLUMNS = ["file", "path", "spectrum", "subject", "named_by", "split", "detect", *GEOMETRY]

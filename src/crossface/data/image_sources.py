@@ -23,11 +23,11 @@ from crossface.data.decoding.video_formats import is_video
 from crossface.data.faces.alignment import CropConfig, Floats
 from crossface.data.faces.detection import get_detector_weights
 from crossface.data.faces.face_extraction import extract_faces
-from crossface.data.faces.frames import is_whole_frame
 from crossface.data.faces.geometry import BOX_HINT, normalize_geometry
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS
 from crossface.data.spectra import parse_spectrum
 from crossface.data.thermal.intensity import Camera
+from crossface.data.whole_frames import is_whole_frame
 from crossface.errors import CrossfaceError
 
 SIZE_COLUMN_PATTERN = re.compile(r"(^|[\W_])[wh]$|width|height", re.IGNORECASE)

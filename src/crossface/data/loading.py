@@ -6,12 +6,12 @@ from typing import Any
 
 from crossface import plugins
 from crossface.data import readers  # noqa: F401  (registers the built-in readers)
-from crossface.data.faces.frames import add_face_boxes, reject_whole_frames
+from crossface.data.camera_selection import select_camera
 from crossface.data.faces.framing import parse_box_turns
 from crossface.data.samples import Dataset
-from crossface.data.thermal.camera_selection import select_camera
 from crossface.data.thermal.intensity import Camera
 from crossface.data.tracking.video_rows import expand_videos
+from crossface.data.whole_frames import add_face_boxes, reject_whole_frames
 from crossface.defaults import read_defaults
 from crossface.runtime.files import make_absolute
 from crossface.validation import ConfigModel, wrap_validation_errors

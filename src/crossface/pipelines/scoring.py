@@ -9,7 +9,7 @@ from crossface.evaluation.shared_threshold import SharedRateCollector
 from crossface.pipelines.job import Job
 from crossface.pipelines.report import describe_run
 from crossface.pipelines.result import RunResult
-from crossface.recognition.decisions.calibration import select_calibration_rows
+from crossface.recognition.calibration.threshold_fit import select_calibration_rows
 from crossface.recognition.fusion import Fusion
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.diagnostics import list_diagnostics, summarize_worst_groups

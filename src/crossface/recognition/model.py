@@ -19,7 +19,6 @@ from torch import Tensor
 from crossface.data.decoding.images import add_error_context
 from crossface.data.faces.alignment import CropConfig, Floats
 from crossface.data.faces.detection import get_detector_weights
-from crossface.data.faces.frames import are_whole_frames
 from crossface.data.image_sources import (
     DecodeOptions,
     ImageSources,
@@ -30,11 +29,12 @@ from crossface.data.image_sources import (
 )
 from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
 from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
+from crossface.data.whole_frames import are_whole_frames
 from crossface.errors import CrossfaceError
 from crossface.evaluation.protocols import split_batches
 from crossface.recognition.arguments import check_finite, convert_templates, materialize_options
+from crossface.recognition.camera_features import compute_camera_features
 from crossface.recognition.clips import Clip, iter_track_crops, split_track
-from crossface.recognition.decisions.camera_features import compute_camera_features
 from crossface.recognition.decisions.policy import (
     CalibratedModel,
     Kind,
@@ -42,8 +42,14 @@ from crossface.recognition.decisions.policy import (
     compute_pair_thresholds,
     describe_templates,
 )
+from crossface.recognition.decisions.thresholds import (
+    FAR,
+    Threshold,
+    build_fixed_threshold,
+    compute_threshold,
+    select_far,
+)
 from crossface.recognition.templates import Facts, Templates, Vectors, build_facts, collect_templates
-from crossface.recognition.thresholds import FAR, Threshold, build_fixed_threshold, compute_threshold, select_far
 from crossface.recognition.training_data import TrainingRecord
 from crossface.recognition.video_subjects import group_clips
 

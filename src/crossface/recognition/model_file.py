@@ -17,10 +17,10 @@ from crossface.data.faces.alignment import CropConfig
 from crossface.data.thermal.intensity import Camera
 from crossface.errors import CrossfaceError, check_format_version
 from crossface.recognition.decisions.cohort_profile import CohortProfile
+from crossface.recognition.decisions.thresholds import ImpostorDistribution
 from crossface.recognition.heads.head import LINEAR_HEAD
 from crossface.recognition.heads.region_head import REGION_HEAD
 from crossface.recognition.model import Model
-from crossface.recognition.thresholds import ImpostorDistribution
 from crossface.recognition.training_data import TrainingRecord
 from crossface.runtime.files import write_atomically
 from crossface.runtime.hardware import select_device

@@ -11,7 +11,7 @@ from crossface.data.faces.alignment import CropConfig
 from crossface.data.samples import Rows
 from crossface.evaluation.protocols import Comparison, Matrix, Pooling, compare_protocols, embed_rows, get_protocol_rows
 from crossface.evaluation.units import Unit
-from crossface.recognition.decisions.calibration import MAX_CROP_COUNT, calibrate_decisions
+from crossface.recognition.calibration.threshold_fit import MAX_CROP_COUNT, calibrate_decisions
 from crossface.recognition.fusion import Fusion
 from crossface.recognition.model import Model, compute_scores
 from crossface.recognition.templates import Templates

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from crossface.errors import CrossfaceError
-from crossface.recognition.decisions.camera_features import FEATURE_SIZE
+from crossface.recognition.camera_features import FEATURE_SIZE
 from crossface.recognition.template_file import read_templates, write_templates
 
 type Vectors = NDArray[np.float32]

@@ -7,14 +7,14 @@ from typing import cast
 
 import numpy as np
 
+from crossface.data.decoding.frame_sampling import MAX_FRAME_COUNT
 from crossface.data.decoding.images import ImageError
 from crossface.data.faces.dominance import Prominence, find_dominant_face
 from crossface.data.spectra import VISIBLE
-from crossface.data.tracking.frame_sampling import MAX_FRAME_COUNT
 from crossface.evaluation.pooling import pool_templates
 from crossface.recognition.clips import Clip, TimeSpan
+from crossface.recognition.decisions.thresholds import ImpostorDistribution
 from crossface.recognition.templates import Templates
-from crossface.recognition.thresholds import ImpostorDistribution
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from crossface.errors import format_examples
 from crossface.evaluation.protocols import select_primary_protocol
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.plots import Lines, draw_lines, render_plot
 from crossface.reporting.rates import Entry, describe_threshold, list_distinct_groups
 from crossface.reporting.tables import Table

@@ -18,7 +18,7 @@ from crossface.networks.embedding import convert_crops
 from crossface.recognition.network_model import NetworkModel
 from crossface.recognition.scorer import Scorer
 from crossface.reporting.curves import GENUINE_COLOR, IMPOSTOR_COLOR
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.plots import render_plot
 from crossface.reporting.tables import Row, Table
 

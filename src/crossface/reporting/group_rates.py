@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.plots import render_plot
 from crossface.reporting.rates import Entry, build_shared_cells, describe_threshold
 from crossface.reporting.tables import Rate, Row, Table

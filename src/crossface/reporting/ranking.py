@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from crossface.errors import format_examples
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.tables import Row, Table
 from crossface.reporting.variants import Variant, select_columns, select_main_rate
 

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import cosine_distances
 from crossface.evaluation.bootstrap import Floats
 from crossface.evaluation.protocols import Comparison, Matrix
 from crossface.recognition.scorer import Scorer
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.plots import MAX_LINE_COUNT, render_plot
 
 MAX_IMAGE_COUNT = 8  # per subject and spectrum

@@ -14,7 +14,7 @@ from crossface.evaluation.metrics import RATES, get_rates
 from crossface.evaluation.protocols import Comparison, select_primary_protocol
 from crossface.evaluation.score_files import read_scores
 from crossface.reporting.curves import Curves, build_curve_plots
-from crossface.reporting.pages.page import Section
+from crossface.reporting.page import Section
 from crossface.reporting.rates import FAILURE_NOTE, build_interval_cells
 from crossface.reporting.tables import Rate, Row, Table
 

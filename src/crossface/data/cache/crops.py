@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crossface.data.cache.store import Records, Source, cache_records
-from crossface.data.checks.face_checks import extract_face
 from crossface.data.faces.alignment import CropConfig
+from crossface.data.faces.face_checks import extract_face
 from crossface.data.faces.framing import correct_dataset_boxes
 from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.samples import Dataset, Rows

@@ -1,1 +1,1 @@
-"""Checks of a dataset's images: duplicates, spectra and unusable faces."""
+"""Checks over many of a dataset's images: duplicates, leaks and doubtful rows."""

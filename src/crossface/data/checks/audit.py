@@ -8,14 +8,14 @@ from PIL import Image
 
 from crossface.data.cache.crops import Crops
 from crossface.data.checks.duplicates import label_duplicates
-from crossface.data.checks.face_checks import Face, find_shared_faults
 from crossface.data.clips import get_frame_indices
+from crossface.data.decoding.frame_sampling import decode_sample_image
 from crossface.data.faces.alignment import CropConfig
+from crossface.data.faces.face_checks import Face, find_shared_faults
 from crossface.data.faces.framing import find_detected_rows
 from crossface.data.problems import report_error, report_warning
 from crossface.data.samples import GEOMETRY, Dataset, Rows
 from crossface.data.spectra import is_cross_spectral
-from crossface.data.tracking.frame_sampling import decode_sample_image
 from crossface.runtime.files import get_file_signature
 
 SAMPLE_SIZE = 32  # images of each split and spectrum that stand for its camera

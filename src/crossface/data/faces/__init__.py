@@ -1,1 +1,1 @@
-"""Face detection, framing and alignment."""
+"""Face detection, framing and alignment, and the checks of one face."""

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field, model_validator
 
-from crossface.data.checks.spectrum_checks import check_spectrum
 from crossface.data.decoding.images import ImageError
 from crossface.data.faces.head_pose import LANDMARK_TEMPLATE, LANDMARK_WEIGHTS, fit_yaws, project_landmarks
+from crossface.data.faces.spectrum_checks import check_spectrum
 from crossface.data.samples import GEOMETRY, LANDMARKS
 from crossface.data.spectra import VISIBLE
 from crossface.data.thermal.intensity import (

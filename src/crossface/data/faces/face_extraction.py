@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from crossface.data.checks.face_checks import Face, extract_face
 from crossface.data.decoding.images import ImageError
 from crossface.data.faces.alignment import CropConfig, Floats, build_box_geometry
 from crossface.data.faces.detection import find_faces
 from crossface.data.faces.dominance import Prominence, find_dominant_face
+from crossface.data.faces.face_checks import Face, extract_face
 from crossface.data.faces.framing import correct_boxes
 from crossface.data.thermal.intensity import Camera
 

@@ -4,14 +4,14 @@ It runs in NumPy, as `crossface check` and the cropping workers do not import to
 `experiments/fit_face_scores.py` fits its weights.
 """
 
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
+
+from crossface.data.layer_files import load_layers
 
 LAYERS = ((5, 2, 16), (3, 2, 32), (3, 1, 32), (3, 2, 48), (3, 1, 64), (1, 1, 2))  # kernel side, stride, channel count
 WINDOW_SIDE = 41  # the receptive field of `LAYERS`, in pixels
@@ -51,13 +51,3 @@ def score_windows(pixels: NDArray[np.float32]) -> Logits:
 def score_face(gray: NDArray[Any]) -> Logits:
     """Return the (2,) logits of (height, width) `gray` as one window."""
     return np.asarray(score_windows(normalize_contrast(gray)[None])[0, 0, 0])
-
-
-@cache
-def load_layers(package: str, name: str) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
-    """Return each layer's (inputs, outputs) weight and its bias, from the NumPy archive `name` in `package`."""
-    with files(package).joinpath(name).open("rb") as stream, np.load(stream) as arrays:
-        return [
-            (arrays[f"weight_{index}"].astype(np.float32), arrays[f"bias_{index}"].astype(np.float32))
-            for index in range(len(arrays) // 2)
-        ]

@@ -11,10 +11,10 @@ from crossface.data.clips import build_clip_ids
 from crossface.data.decoding.images import ImageError
 from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.problems import report_warning
+from crossface.data.readers.geometry_table import validate_geometry
 from crossface.data.readers.published import compare_counts
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS, Dataset, Protocol
 from crossface.data.spectra import VISIBLE
-from crossface.data.tables.geometry_table import validate_geometry
 from crossface.data.tables.parsing import normalize_column_name, parse_paths, read_long_table, read_text
 from crossface.data.tables.text import map_to_categories
 from crossface.errors import CrossfaceError, format_examples

@@ -8,11 +8,11 @@ import pandas as pd
 
 from crossface.data.clips import FRAME
 from crossface.data.problems import report_warning
+from crossface.data.readers.columns import ROLES, SPLITS, standardize_columns
+from crossface.data.readers.geometry_table import validate_geometry
 from crossface.data.readers.locations import resolve_paths
 from crossface.data.samples import COLUMN_DEFAULTS, GEOMETRY, Dataset, Protocol
 from crossface.data.spectra import SPECTRA
-from crossface.data.tables.columns import ROLES, SPLITS, standardize_columns
-from crossface.data.tables.geometry_table import validate_geometry
 from crossface.data.tables.parsing import (
     parse_choices,
     parse_paths,

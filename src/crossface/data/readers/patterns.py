@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
+from crossface.data.readers.columns import ROLES, SPLITS
 from crossface.data.spectra import SPECTRA
-from crossface.data.tables.columns import ROLES, SPLITS
 from crossface.errors import CrossfaceError
 
 FIELD_VALUES = {"spectrum": SPECTRA, "split": SPLITS, "role": ROLES}

@@ -1,1 +1,1 @@
-"""CSV tables as users save them: their separators, column names and numbers."""
+"""CSV tables as users save them: their separators, text and numbers."""

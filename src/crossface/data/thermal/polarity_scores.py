@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from crossface.data.faces.face_scores import load_layers
+from crossface.data.layer_files import load_layers
 
 INPUT_SIDE, LAYER_SIZES = 20, (96, 48, 3)
 WHITE_HOT, BLACK_HOT, PHOTOGRAPH = 0, 1, 2  # the outputs

@@ -1,1 +1,1 @@
-"""Face tracks in videos, and the selection of their frames."""
+"""Face tracks in videos."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from crossface.data.tracking.frame_sampling import Pixels
+from crossface.data.decoding.frame_sampling import Pixels
 from crossface.data.tracking.track_linking import measure_appearance_distance
 
 CONTEXT_LENGTH = 3  # a step is compared with up to this many on each side, and needs at least one on each

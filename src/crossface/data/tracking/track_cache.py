@@ -13,12 +13,12 @@ import numpy as np
 from crossface.data.cache import crops
 from crossface.data.cache.directory import get_cache_entry
 from crossface.data.clips import FRAME, QUALITY, TRACK_END, TRACK_START
+from crossface.data.decoding.frame_sampling import ProgressCallback
 from crossface.data.decoding.images import ImageError
 from crossface.data.decoding.video import open_video
 from crossface.data.faces.alignment import Floats
 from crossface.data.samples import BOX, BOX_TURN
 from crossface.data.thermal.intensity import Camera
-from crossface.data.tracking.frame_sampling import ProgressCallback
 from crossface.data.tracking.video_tracks import iter_tracks
 from crossface.runtime.files import get_file_signature, write_atomically
 from crossface.runtime.progress import create_progress_bar

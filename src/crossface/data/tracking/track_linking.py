@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
+from crossface.data.decoding.frame_sampling import Pixels
 from crossface.data.faces.alignment import Floats
-from crossface.data.tracking.frame_sampling import Pixels
 
 # Distances between faces are in units of their side.
 MAX_DISTANCE, MAX_SCALE_CHANGE = 3, 1.6

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from crossface.data.decoding.frame_sampling import Candidate, FrameSelector, Pixels, extract_patch
 from crossface.data.faces.alignment import Floats, build_box_geometry
 from crossface.data.faces.detection import (
     MAX_MIRRORED_SIDE,
@@ -24,7 +25,6 @@ from crossface.data.faces.framing import select_turn
 from crossface.data.spectra import VISIBLE
 from crossface.data.thermal.intensity import Camera
 from crossface.data.tracking.cuts import mark_cuts
-from crossface.data.tracking.frame_sampling import Candidate, FrameSelector, Pixels, extract_patch
 from crossface.data.tracking.track_linking import TrackState, find_unambiguous_links, get_side, is_scene_cut
 from crossface.data.tracking.tracks import Track, TrackFrame, compute_quality
 

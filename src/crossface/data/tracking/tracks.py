@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from crossface.data.decoding.frame_sampling import Pixels, compute_sharpness
 from crossface.data.decoding.video import Frame
 from crossface.data.faces.alignment import Alignment, Floats
 from crossface.data.faces.framing import correct_boxes
 from crossface.data.samples import LANDMARKS
-from crossface.data.tracking.frame_sampling import Pixels, compute_sharpness
 
 FULL_QUALITY_SIDE = 96  # pixels
 

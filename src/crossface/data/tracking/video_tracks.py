@@ -11,15 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from crossface.data.checks.face_checks import WINDOW, Face, find_face_error
-from crossface.data.decoding.images import ImageError
-from crossface.data.decoding.video import Frame, Video
-from crossface.data.faces.alignment import NO_GEOMETRY, Floats, crop_face
-from crossface.data.faces.face_scores import PRESENCE, score_face
-from crossface.data.faces.frames import is_whole_frame
-from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
-from crossface.data.tracking.cuts import mark_cuts
-from crossface.data.tracking.frame_sampling import (
+from crossface.data.decoding.frame_sampling import (
     MAX_FRAME_COUNT,
     Candidate,
     FrameSelector,
@@ -28,8 +20,16 @@ from crossface.data.tracking.frame_sampling import (
     extract_patch,
     iter_candidates,
 )
+from crossface.data.decoding.images import ImageError
+from crossface.data.decoding.video import Frame, Video
+from crossface.data.faces.alignment import NO_GEOMETRY, Floats, crop_face
+from crossface.data.faces.face_checks import WINDOW, Face, find_face_error
+from crossface.data.faces.face_scores import PRESENCE, score_face
+from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
+from crossface.data.tracking.cuts import mark_cuts
 from crossface.data.tracking.tracker import follow_faces
 from crossface.data.tracking.tracks import Track, TrackFrame, compute_quality
+from crossface.data.whole_frames import is_whole_frame
 
 SAMPLE_INTERVAL = 0.5  # seconds
 MIN_SAMPLE_COUNT = 16  # a video that is too short for this many samples is sampled more densely

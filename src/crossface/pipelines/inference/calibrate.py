@@ -19,11 +19,11 @@ from crossface.errors import CrossfaceError, format_examples
 from crossface.evaluation.protocols import split_batches
 from crossface.pipelines.inference.face_reader import FaceReader
 from crossface.pipelines.overlap import get_training_table_hash
-from crossface.recognition.decisions.calibration import MAX_CROP_COUNT, calibrate_decisions, select_calibration_rows
+from crossface.recognition.calibration.threshold_fit import MAX_CROP_COUNT, calibrate_decisions, select_calibration_rows
+from crossface.recognition.decisions.thresholds import Threshold
 from crossface.recognition.model import Model
 from crossface.recognition.model_file import FILE_NAME, save_model
 from crossface.recognition.templates import Templates
-from crossface.recognition.thresholds import Threshold
 from crossface.recognition.training_data import TrainingRecord, find_training_rows, hash_crop_batch, record_mean_data
 from crossface.runs.directory import CONFIG_FILE, get_run_directory, read_config
 

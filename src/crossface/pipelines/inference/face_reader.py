@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from crossface.data.checks.face_checks import Face
 from crossface.data.decoding.images import ImageError, decode_image
 from crossface.data.decoding.video_formats import is_video
 from crossface.data.faces.alignment import Floats
 from crossface.data.faces.detection import get_detector_weights
+from crossface.data.faces.face_checks import Face
 from crossface.data.faces.face_extraction import extract_faces
 from crossface.data.samples import BOX, GEOMETRY, LANDMARKS
 from crossface.errors import CrossfaceError

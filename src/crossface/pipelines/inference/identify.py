@@ -10,8 +10,8 @@ from crossface.data.samples import BOX
 from crossface.errors import CrossfaceError
 from crossface.pipelines.inference.face_reader import Chunk, FaceReader
 from crossface.recognition.clips import TimeSpan
+from crossface.recognition.decisions.thresholds import Threshold, build_fixed_threshold, select_far
 from crossface.recognition.gallery import Candidate, Gallery
-from crossface.recognition.thresholds import Threshold, build_fixed_threshold, select_far
 
 
 @dataclass(frozen=True)

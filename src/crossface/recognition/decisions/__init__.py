@@ -1,1 +1,1 @@
-"""Accept and reject decisions at a stated false accept rate, and their calibration."""
+"""Accept and reject decisions at a stated false accept rate."""

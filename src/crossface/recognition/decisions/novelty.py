@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from crossface.recognition.decisions.camera_features import LAYOUT_SIZE, TEXTURE_SIZE, Features
+from crossface.recognition.camera_features import LAYOUT_SIZE, TEXTURE_SIZE, Features
 from crossface.validation import ConfigModel
 
 TEXTURE_RIDGE, LAYOUT_RIDGE = 0.1, 0.2  # added to the diagonal of the features' correlation matrix

@@ -20,9 +20,9 @@ from crossface.recognition.decisions.cohort_profile import (
     project_templates,
 )
 from crossface.recognition.decisions.novelty import CameraProfile
+from crossface.recognition.decisions.thresholds import ImpostorDistribution, Threshold
 from crossface.recognition.decisions.traits import Traits, compute_excesses, compute_margins
 from crossface.recognition.templates import Templates
-from crossface.recognition.thresholds import ImpostorDistribution, Threshold
 
 MAX_NOVELTY = 1.5
 BLOCK_SIZE = 4096  # templates

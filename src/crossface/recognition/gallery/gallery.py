@@ -21,12 +21,18 @@ from crossface.data.spectra import THERMAL, VISIBLE, parse_spectrum
 from crossface.errors import CrossfaceError
 from crossface.recognition.arguments import check_finite, convert_templates, list_subjects, materialize_options
 from crossface.recognition.decisions.policy import Descriptions, Kind, compute_pair_thresholds, describe_templates
+from crossface.recognition.decisions.thresholds import (
+    FAR,
+    Threshold,
+    build_fixed_threshold,
+    compute_threshold,
+    select_far,
+)
 from crossface.recognition.gallery.gallery_file import Entry, GalleryFile, normalize_subject
 from crossface.recognition.gallery.search import Index
 from crossface.recognition.model import Model
 from crossface.recognition.model_file import deserialize_model, serialize_model, wrap_read_errors
 from crossface.recognition.templates import Templates
-from crossface.recognition.thresholds import FAR, Threshold, build_fixed_threshold, compute_threshold, select_far
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from crossface.reporting.curves import Curves, build_score_plots
 from crossface.reporting.diagnostics import build_diagnostics_section, list_diagnostics
 from crossface.reporting.faces import build_attention_section, build_identity_section, build_retrieval_section
 from crossface.reporting.group_rates import build_group_section
-from crossface.reporting.pages.page import Page, Section
+from crossface.reporting.page import Page, Section
 from crossface.reporting.tables import Row, Table
 from crossface.reporting.tsne import build_tsne_section
 

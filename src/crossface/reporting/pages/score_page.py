@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from crossface.errors import CrossfaceError
 from crossface.evaluation.pair_lists import PairList
 from crossface.reporting.curves import Curves, build_score_plots, draw_roc
-from crossface.reporting.pages.page import PAGE_FILE, Page, Section
+from crossface.reporting.page import PAGE_FILE, Page, Section
 from crossface.reporting.plots import render_plot
 from crossface.reporting.rates import FAILURE_NOTE
 from crossface.reporting.summary import build_score_file_rows

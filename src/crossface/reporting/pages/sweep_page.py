@@ -15,7 +15,7 @@ from crossface.evaluation.protocols import select_primary_protocol
 from crossface.recognition.model_file import load_model
 from crossface.recognition.network_model import NetworkModel
 from crossface.reporting.diagnostics import list_diagnostics
-from crossface.reporting.pages.page import Page, Section
+from crossface.reporting.page import Page, Section
 from crossface.reporting.plots import MAX_LINE_COUNT, Plot, format_label, render_plot
 from crossface.reporting.ranking import build_ranking_section, group_by_subject_set
 from crossface.reporting.tables import Row, Table

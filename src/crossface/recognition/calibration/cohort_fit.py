@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from crossface.recognition.calibration.perturbations import PERTURBATIONS, perturb_crops
 from crossface.recognition.decisions.cohort_profile import (
     AXES_DTYPE,
     AXES_PER_DETECTOR,
@@ -17,7 +18,6 @@ from crossface.recognition.decisions.cohort_profile import (
     compute_responses,
     project_templates,
 )
-from crossface.recognition.decisions.perturbations import PERTURBATIONS, perturb_crops
 from crossface.recognition.model import Model
 
 MAX_SAMPLE_SIZE = 1024  # templates that the axes are fitted to

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from crossface.data.checks.face_checks import WINDOW
 from crossface.data.clips import FRAME
+from crossface.data.decoding.frame_sampling import decode_sample_image
 from crossface.data.decoding.images import ImageError, is_high_bit_depth
 from crossface.data.faces.alignment import Floats, build_box_geometry, crop_face
 from crossface.data.faces.detection import find_faces, get_detector_weights
+from crossface.data.faces.face_checks import WINDOW
 from crossface.data.faces.geometry import normalize_geometry
 from crossface.data.problems import report_error
 from crossface.data.samples import BOX, GEOMETRY, Dataset
@@ -21,7 +22,6 @@ from crossface.data.spectra import THERMAL
 from crossface.data.thermal import palettes
 from crossface.data.thermal.intensity import Camera, convert_to_rgb
 from crossface.data.thermal.polarity_scores import BLACK_HOT, WHITE_HOT, score_polarity
-from crossface.data.tracking.frame_sampling import decode_sample_image
 
 log = logging.getLogger(__name__)
 

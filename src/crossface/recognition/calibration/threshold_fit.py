@@ -11,20 +11,25 @@ from numpy.typing import NDArray
 
 from crossface.evaluation.metrics import count_above
 from crossface.evaluation.pooling import pool_templates
-from crossface.recognition.decisions.cohort_fit import (
+from crossface.recognition.calibration.cohort_fit import (
     Indices,
     PerturbedTemplates,
     embed_perturbed_copies,
     fit_cohort_profile,
 )
+from crossface.recognition.calibration.margin_fit import fit_margin_scales
 from crossface.recognition.decisions.cohort_profile import Matrix, compute_lengths
-from crossface.recognition.decisions.margin_fit import fit_margin_scales
 from crossface.recognition.decisions.novelty import CameraProfile, fit_camera_profile
 from crossface.recognition.decisions.policy import compute_traits
+from crossface.recognition.decisions.thresholds import (
+    MIN_POOLED_IMAGE_COUNT,
+    POOLED_SIDES,
+    Floats,
+    ImpostorDistribution,
+)
 from crossface.recognition.decisions.traits import MarginScales, Traits, compute_margins
 from crossface.recognition.model import Model
 from crossface.recognition.templates import Templates
-from crossface.recognition.thresholds import MIN_POOLED_IMAGE_COUNT, POOLED_SIDES, Floats, ImpostorDistribution
 
 MAX_IMAGES_PER_SPECTRUM, MAX_IMAGES_PER_SUBJECT = 10_000, 16  # both within one spectrum
 MAX_CROP_COUNT = 1024  # that a caller need keep for `calibrate_decisions`

@@ -15,16 +15,16 @@ from PIL import Image
 
 from crossface.data.cache import crops
 from crossface.data.cache.store import Source, cache_records
-from crossface.data.checks.face_checks import SURE_LOGIT, WINDOW, extract_face, has_small_face
+from crossface.data.decoding.frame_sampling import decode_sample_image
 from crossface.data.decoding.image_errors import DoubtfulImageError, ImageError
 from crossface.data.faces.alignment import build_box_geometry
 from crossface.data.faces.detection import convert_frame, find_faces, get_detector_weights
+from crossface.data.faces.face_checks import SURE_LOGIT, WINDOW, extract_face, has_small_face
 from crossface.data.faces.face_scores import PRESENCE, score_face
 from crossface.data.problems import report_error, report_warning
 from crossface.data.samples import BOX, BOX_TURN, GEOMETRY, Dataset, Rows
 from crossface.data.spectra import NIR
 from crossface.data.thermal.intensity import DEFAULT_CAMERA, Camera
-from crossface.data.tracking.frame_sampling import decode_sample_image
 
 VERSION = 5  # increment whenever detection changes a frame's box or turn
 SAMPLE_SIZE = 7

@@ -58,7 +58,7 @@ class Page:
         for section in sections:
             for asset in section.tables + section.plots:
                 asset.save(assets)
-        source = files("crossface.reporting.pages").joinpath("page.html").read_text(encoding="utf-8")
+        source = files("crossface.reporting").joinpath("page.html").read_text(encoding="utf-8")
         template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
         html = template.render(vars(self), sections=sections, asset_directory=ASSET_DIRECTORY)
         with write_atomically(directory / PAGE_FILE) as temporary_file:

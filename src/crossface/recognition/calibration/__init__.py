@@ -1,0 +1,1 @@
+"""Fitting a model's thresholds, cohort and margins to labeled images."""
