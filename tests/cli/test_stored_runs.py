@@ -60,9 +60,10 @@ def test_a_gallery_gives_the_same_answers_and_takes_more_people(command, tmp_pat
     assert [command(*enrol, split)[0]["people"] for split in ("test", "train")] == [3, 7]
 
 
-def test_stored_templates_get_the_same_scores_and_thresholds():
+@pytest.mark.parametrize("model", ["format_7", "format_8"])  # one model, saved in both
+def test_stored_templates_get_the_same_scores_and_thresholds(model):
     probes, references = (crossface.Templates.load(*(STORED / f"templates_{number}").iterdir()) for number in (2, 1))
-    result = crossface.load(STORED / "format_7").verify(probes, references, 0.2)
+    result = crossface.load(STORED / model).verify(probes, references, 0.2)
     for name, expected in json.loads((STORED / "format_7/verification.json").read_text()).items():
         np.testing.assert_allclose(getattr(result, name), expected, atol=1e-4)
     results = crossface.open_gallery(STORED / "gallery_2/people.db").search_with_thresholds(probes, top=1, far=0.3)
