@@ -58,6 +58,7 @@ def list_common_keys() -> list[Key]:
     """Return the keys that do not belong to one choice: the schema's, and the Trainer's arguments in `conf/`."""
     types = get_schema_types(RunConfig) | get_schema_types(DetectionConfig, "data.") | get_schema_types(Camera, "data.")
     del types["data.usual_black_hot"]  # measured from the images, and so no key
+    del types["losses.NAME.weight"]  # `conf/` has no entry of `losses`, so the section's comment describes it
     trainer_types = {f"trainer.{name}": annotation for name, annotation in get_parameter_types(Trainer).items()}
     types |= {
         name: annotation for name, annotation in trainer_types.items() if name not in types and find_entries(name)

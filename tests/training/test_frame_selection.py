@@ -17,7 +17,6 @@ from crossface.data.clips import encode_clips
 from crossface.data.faces.head_pose import project_landmarks
 from crossface.data.samples import LANDMARKS
 from crossface.labeling.frame_selection import SelectionConfig, select_frames
-from crossface.labeling.labels import restrict_labeler
 from crossface.recognition.training_data import find_training_rows
 from crossface.training import (
     CrossSpectralDataModule,
@@ -125,14 +124,15 @@ def test_the_labeler_of_a_selection_keeps_subjects_distinct_clips_and_frame_coun
         "track_end": np.repeat([1, np.nan], 40),
     }
     dataset, crops = build_dataset(80, **table, path="video.mp4"), render_frames(np.repeat(np.arange(4), 20))
-    labeler = build_labeler(dataset)
-    selection = select_frames(dataset, SelectionConfig(frames_per_group=4), labeler.clips, None, lambda _: crops)
+    clips = build_labeler(dataset).annotations.clips
+    selection = select_frames(dataset, SelectionConfig(frames_per_group=4), clips, None, lambda _: crops)
     dataset.table.loc[np.setdiff1d(np.arange(40, 60), selection.indices)[0], "subject"] = "ann"
-    restricted = restrict_labeler(build_labeler(dataset, "semi_supervised"), selection)
-    assert restricted.groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
-    assert restricted.subjects.tolist() == [-1, -1, -1, -1, 0, 0, -1, -1]
-    assert restricted.distinct_clips.tolist() == [sorted(restricted.clips[[0, 2]])]
-    assert np.bincount(restricted.groups, restricted.frame_counts).tolist() == [20] * 4
+    labeler = build_labeler(dataset, "semi_supervised").select_images(selection)
+    annotations = labeler.annotations
+    assert labeler.groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert annotations.subjects.tolist() == [-1, -1, -1, -1, 0, 0, -1, -1]
+    assert annotations.distinct_clips.tolist() == [sorted(annotations.clips[[0, 2]])]
+    assert np.bincount(labeler.groups, annotations.frame_counts).tolist() == [20] * 4
 
 
 @pytest.fixture(scope="module")
