@@ -45,6 +45,7 @@ def build_dataset(image_count, **columns):
 
 def select_crops(crops, subjects=None, max_images=None, **columns):
     dataset, config = build_dataset(len(crops), **columns), SelectionConfig(frames_per_group=16, max_images=max_images)
+    subjects = np.full(len(crops), -1) if subjects is None else subjects
     return select_frames(dataset, config, encode_clips(dataset.table), subjects, lambda _: crops)
 
 
@@ -101,9 +102,10 @@ def test_a_clip_keeps_its_rare_views_and_expressions_and_is_not_read_whole():
     landmarks = dict(zip(LANDMARKS, 100 * project_landmarks(yaws).reshape(-1, 10).T, strict=True))
     dataset, crops, requests = build_dataset(1000, clip="a", **landmarks), render_frames(appearances), []
     config, clips = SelectionConfig(frames_per_group=16), encode_clips(dataset.table)
+    subjects = np.full(len(clips), -1)
     whole = config.model_copy(update={"min_images": len(clips)})
-    assert not select_frames(dataset, whole, clips, None, pytest.fail).is_subset
-    indices = select_frames(dataset, config, clips, None, lambda rows: requests.append(rows) or crops).indices
+    assert not select_frames(dataset, whole, clips, subjects, pytest.fail).is_subset
+    indices = select_frames(dataset, config, clips, subjects, lambda rows: requests.append(rows) or crops).indices
     assert sorted(zip(appearances[indices], yaws[indices], strict=True)) == [(0, -40), (0, 0), (0, 40), (1, 0)]
     assert len(np.concatenate(requests)) < 40
 
@@ -124,8 +126,8 @@ def test_the_labeler_of_a_selection_keeps_subjects_distinct_clips_and_frame_coun
         "track_end": np.repeat([1, np.nan], 40),
     }
     dataset, crops = build_dataset(80, **table, path="video.mp4"), render_frames(np.repeat(np.arange(4), 20))
-    clips = build_labeler(dataset).annotations.clips
-    selection = select_frames(dataset, SelectionConfig(frames_per_group=4), clips, None, lambda _: crops)
+    clips, subjects = encode_clips(dataset.table), np.full(80, -1)
+    selection = select_frames(dataset, SelectionConfig(frames_per_group=4), clips, subjects, lambda _: crops)
     dataset.table.loc[np.setdiff1d(np.arange(40, 60), selection.indices)[0], "subject"] = "ann"
     labeler = build_labeler(dataset, "semi_supervised").select_images(selection)
     annotations = labeler.annotations
