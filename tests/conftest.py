@@ -4,13 +4,17 @@ import json
 import os
 import shutil
 from contextlib import nullcontext
+from copy import deepcopy
 from importlib.metadata import files
 
 import av
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from hydra._internal.hydra import Hydra
 
 from crossface.cli.main import main
 from crossface.data.readers.demo import DemoConfig, write_demo
@@ -61,6 +65,31 @@ def sandbox(tmp_path_factory):
         patch.setenv("WANDB_MODE", "offline")
         patch.setattr("timm.models._hub.hf_hub_download", download_once)
         patch.chdir(home)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def skip_repeated_setup():
+    """Saves a third of a small run: building the whole default backbone, and Hydra's extra pass for `hydra.mode`."""
+    create_model, get_mode, models = timm.create_model, Hydra.get_mode, {}
+
+    def copy_model(name, pretrained=False, **options):
+        if name != "efficientnet_b0.ra_in1k" or options.get("pretrained_cfg_overlay"):
+            return create_model(name, pretrained=pretrained, **options)
+        # A pretrained model is followed by seeded layers, so the generator must advance as it does in a subprocess.
+        key = repr(options), pretrained and torch.get_rng_state().numpy().tobytes()
+        if key not in models:
+            models[key] = create_model(name, pretrained=pretrained, **options), torch.get_rng_state()
+        if pretrained:
+            torch.set_rng_state(models[key][1])
+        return deepcopy(models[key][0])
+
+    def get_mode_if_given(hydra, config_name, overrides):
+        return get_mode(hydra, config_name, overrides) if any("hydra.mode" in item for item in overrides) else None
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timm, "create_model", copy_model)
+        patch.setattr(Hydra, "get_mode", get_mode_if_given)
         yield
 
 
@@ -144,10 +173,7 @@ def run(tmp_path_factory):
     def run(command, *overrides, directory=None):
         directory = directory or tmp_path_factory.mktemp("run")
         last = {override.partition("=")[0]: override for override in ("report.enabled=false", *overrides)}
-        with pytest.MonkeyPatch.context() as patch:
-            if "hydra.mode" not in last:  # Hydra composes the whole config a second time to read that key
-                patch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)
-            main([command, *last.values(), f"hydra.{'sweep' if '-m' in last else 'run'}.dir={directory}"])
+        main([command, *last.values(), f"hydra.{'sweep' if '-m' in last else 'run'}.dir={directory}"])
         return directory
 
     return run

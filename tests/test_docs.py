@@ -18,6 +18,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import crossface
 from crossface import plugins
@@ -192,8 +193,9 @@ def test_a_pages_examples_run(page, placeholders, yunet, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "experiments")
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)  # test_report.py renders the figures
     monkeypatch.setattr(hub, "download_file", lambda *_: yunet)
-    monkeypatch.setitem(plugins._factories, "attention", dict(plugins._factories["attention"]))
+    monkeypatch.setattr(plugins, "_factories", {kind: dict(names) for kind, names in plugins._factories.items()})
     if "cache --clear" in page.read_text():
         monkeypatch.setenv("CROSSFACE_CACHE", str(tmp_path / "cache"))
     placeholders = placeholders | {"RUN": shutil.copytree(placeholders["RUN"], tmp_path / "run")}

@@ -78,7 +78,7 @@ def list_user_factories() -> list[tuple[Kind, str, Callable[..., Any]]]:
         (kind, name, factory)
         for kind, factories in _factories.items()
         for name, factory in factories.items()
-        if not factory.__module__.startswith("crossface.")
+        if not str(factory.__module__).startswith("crossface.")
     ]
 
 

@@ -81,8 +81,8 @@ def test_the_reference_can_be_chosen(sweep):
         main(["report", str(sweep[0]), "--against", "2"])
 
 
-def test_a_sweep_in_which_every_job_fails_has_a_page(refusal, small, tmp_path):
-    refusal("train", "-m", *small, "data.root=nowhere,<b>", "report.enabled=true", directory=tmp_path)
+def test_a_sweep_in_which_every_job_fails_has_a_page(refusal, tiny, tmp_path):
+    refusal("train", "-m", *tiny, "data.root=nowhere,<b>", "report.enabled=true", directory=tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert "0 of 2 jobs finished" in page and "<b>" not in page
 
@@ -126,7 +126,7 @@ def test_a_sweep_under_torchrun_is_refused(refusal, monkeypatch):
     assert "Start it once" in refusal("train", "-m", "seed=0,1")
 
 
-def test_a_requeued_job_resumes_and_a_later_sweep_does_not(run, refusal, small, trained, scores, results, tmp_path):
+def test_a_requeued_job_resumes_and_a_later_sweep_does_not(run, refusal, tiny, tiny_trained, scores, results, tmp_path):
     """Submitit requeues a job by calling its pickled task again, after a signal has ended the first call."""
     run_task, attempts = Task.run, []
 
@@ -144,10 +144,10 @@ def test_a_requeued_job_resumes_and_a_later_sweep_does_not(run, refusal, small, 
         patch.object(HistoryCallback, "on_train_epoch_start", exit_in_second_epoch),
         patch.object(Task, "run", run_until_finished),
     ):
-        run("train", "-m", *small, "trainer.max_epochs=2", "objective_metric=val/auc", directory=tmp_path)
-    assert scores(tmp_path / "0") == scores(trained)
-    assert attempts == [None, *2 * [results(trained)["validation"]["all"]["auc"]]]
-    assert "Job 0 failed" in refusal("train", "-m", *small, directory=tmp_path)
+        run("train", "-m", *tiny, "trainer.max_epochs=2", "objective_metric=val/auc", directory=tmp_path)
+    assert scores(tmp_path / "0") == scores(tiny_trained)
+    assert attempts == [None, *2 * [results(tiny_trained)["validation"]["all"]["auc"]]]
+    assert "Job 0 failed" in refusal("train", "-m", *tiny, directory=tmp_path)
 
 
 def test_a_wandb_run_name_holds_no_path(tmp_path):

@@ -28,7 +28,9 @@ def test_the_documented_head_is_stored_by_name_and_serves_every_command(run, sma
     model, images = crossface.load(directory), sorted(faces.glob("test0000/thermal*"))
     templates = model.embed(images, "thermal")
     np.testing.assert_allclose(np.linalg.norm(templates, axis=1), 1, rtol=1e-5)
-    crossface.open_gallery(tmp_path / "people.db", model).enroll("ann", [faces / "test0000/visible000.png"], "visible")
+    crossface.open_gallery(tmp_path / "people.db", model).enroll(
+        [faces / "test0000/visible000.png"], ["ann"], "visible"
+    )
     assert crossface.open_gallery(tmp_path / "people.db").search(templates[:1])[0][0].subject == "ann"
     shifted = model.recenter({"thermal": model.head.means["thermal"] + 0.1})
     assert not np.allclose(shifted.embed(images, "thermal"), templates, atol=1e-3)
@@ -66,11 +68,11 @@ def test_a_head_with_options_is_trained_by_gradients(run, untrained, results):
         (lambda self, maps, _: maps[0], "finite (batch, size) tensor"),
     ],
 )
-def test_a_head_that_cannot_be_used_or_saved_is_refused(forward, message, refusal, untrained):
+def test_a_head_that_cannot_be_used_or_saved_is_refused(forward, message, refusal, tiny):
     class FaultyHead(nn.Module):
         def fit(self, maps, labels, spectra):
             self.scales = maps[0].flatten(1).std(0)
 
     FaultyHead.forward = forward
     crossface.register("head", "faulty")(FaultyHead)
-    assert message in refusal("train", *untrained, "head=faulty")
+    assert message in refusal("train", *tiny, "freeze_network=true", "strict=false", "head=faulty")

@@ -97,9 +97,9 @@ def test_weight_averaging_gives_the_validated_and_the_final_model(faces, build_m
     torch.testing.assert_close(module.model.head.to_tensors(), refitted.model.head.to_tensors())
 
 
-def test_a_run_with_an_ema_resumes_to_the_same_scores(run, small, scores):
+def test_a_run_with_an_ema_resumes_to_the_same_scores(run, tiny, scores):
     ema = f"+callbacks.ema._target_={EMAWeightAveraging.__module__}.EMAWeightAveraging", "+callbacks.ema.decay=0.5"
-    overrides = *small, *ema, "optimizer.schedule=constant"
+    overrides = *tiny, *ema, "optimizer.schedule=constant"
     interrupted = run("train", *overrides)
     run("train", f"resume={interrupted}", "trainer.max_epochs=2")
     assert scores(interrupted) == scores(run("train", *overrides, "trainer.max_epochs=2"))

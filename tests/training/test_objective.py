@@ -48,7 +48,7 @@ def test_a_batch_has_the_maps_and_the_rows_of_its_images(faces, build_module, fi
 
 
 @pytest.mark.usefixtures("documented_plugins")
-def test_a_further_loss_is_configured_trained_and_resumed(run, small):
+def test_a_further_loss_is_configured_trained_and_resumed(run, tiny):
     @crossface.register("loss", "target")
     class TargetLoss(nn.Module):
         def __init__(self, start):
@@ -59,7 +59,7 @@ def test_a_further_loss_is_configured_trained_and_resumed(run, small):
             return (batch.maps[0].mean() - self.target) ** 2
 
     losses = "+losses.symmetry.weight=0.1", "+losses.own={name:target,start:1.0}", "+losses.triplet.margin=0.1"
-    overrides = *small, *losses, "trainer.limit_val_batches=0", "trainer.limit_train_batches=1"
+    overrides = *tiny, *losses, "trainer.limit_val_batches=0", "trainer.limit_train_batches=1"
     file = run("train", *overrides) / "checkpoints/last.ckpt"
     first_value = torch.load(file)["state_dict"]["objective.loss_modules.0.target"]
     run("train", f"resume={file.parents[1]}", "trainer.max_epochs=2", "trainer.limit_train_batches=1")
@@ -70,5 +70,5 @@ def test_a_further_loss_is_configured_trained_and_resumed(run, small):
     ("override", "message"),
     [("+losses.triplet.weight=-1", "losses.triplet.weight"), ("+losses.nope.weight=1", "no loss named 'nope'")],
 )
-def test_an_invalid_entry_is_refused(override, message, refusal, small):
-    assert message in refusal("train", *small, override)
+def test_an_invalid_entry_is_refused(override, message, refusal, tiny):
+    assert message in refusal("train", *tiny, override)

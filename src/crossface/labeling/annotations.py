@@ -1,7 +1,7 @@
 """What the dataset says about the training images, as opposed to what a labeler infers from their embeddings."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ class Annotations:
     frame_counts: Rows
 
     @classmethod
-    def from_spectra(cls, spectra: NDArray[np.str_], **fields: Rows) -> Self:
+    def from_spectra(cls, spectra: NDArray[np.str_], **fields: Any) -> Self:
         """Return the annotations of images of which only `spectra` and the given `fields` are known."""
         unknown = np.full(len(spectra), -1)
         return replace(cls(spectra, unknown, unknown, np.empty((0, 2), np.intp), np.ones_like(unknown)), **fields)

@@ -83,7 +83,8 @@ def validate_rows(source: Path, table: pd.DataFrame) -> pd.DataFrame:
             is_frame.groupby(path).transform("all"), table.duplicated(["path", FRAME, *GEOMETRY])
         )
     duplicated = report_invalid_cells(source, path, is_repeated & ~empty, "is listed twice")
-    has_control = table["subject"].astype("category").str.contains(r"[\x00-\x08\x0e-\x1f\x7f-\x9f]")
+    subjects: pd.Series = table["subject"].astype("category")  # each distinct id is searched once
+    has_control = subjects.str.contains(r"[\x00-\x08\x0e-\x1f\x7f-\x9f]")
     report_invalid_cells(source, table["subject"], has_control, "has a control character")
     reject_case_variants(source, table["subject"])
     return validate_geometry(source, table)[~(empty | duplicated)].dropna(subset=["spectrum", "split"])

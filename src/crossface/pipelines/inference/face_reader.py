@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import batched, groupby
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import joblib
 import numpy as np
@@ -143,7 +143,8 @@ class FaceReader:
         if self.pool_frames:
             clips.sort(key=lambda clip: (clip.span.start_time, clip.box[0]))
         indices = [index for index, clip in enumerate(clips) for _ in clip.templates]
-        faces = rows.iloc[[0] * len(indices)].assign(clip_index=indices, span=[clips[index].span for index in indices])
+        spans: list[Any] = [clips[index].span for index in indices]
+        faces = rows.iloc[[0] * len(indices)].assign(clip_index=indices, span=spans)
         faces[BOX] = np.array([clips[index].box for index in indices])
         templates = cast(Templates, np.concatenate([clip.templates for clip in clips]))
         return Chunk(faces, np.concatenate([clip.crops for clip in clips]), rows.iloc[:0].assign(error=""), templates)

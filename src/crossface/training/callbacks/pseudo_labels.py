@@ -157,4 +157,4 @@ class PseudoLabelCallback(Callback):
 
 def _get_epoch_number(trainer: Trainer) -> int:
     """Return the coming epoch's number, from 1. `current_epoch` lags by one when a resumed fit builds its loader."""
-    return trainer.fit_loop.epoch_progress.current.processed + 1
+    return trainer.fit_loop.epoch_progress.current.processed + 1  # type: ignore[attr-defined]

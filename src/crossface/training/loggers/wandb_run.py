@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PROJECT = "crossface"
 EPOCH_KEY = "per_epoch/epoch"
-DEFAULT_TIMEOUTS = {"init_timeout": 15.0, "finish_timeout": 300.0}  # seconds, unless set in the environment
+DEFAULT_TIMEOUTS: dict[str, Any] = {"init_timeout": 15.0, "finish_timeout": 300.0}  # seconds, unless in the environment
 ERROR_REPORTING_VARIABLE = "WANDB_ERROR_REPORTING"  # its reports hold tracebacks, and so paths
 # Without WANDB_PROGRAM, the `wandb` script sends its own absolute path.
 SYNC_COMMAND = f"{ERROR_REPORTING_VARIABLE}=false WANDB_PROGRAM=crossface wandb sync"
