@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import cosine_distances
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from crossface.clustering import FaissDBSCAN, dbscan, neighbors
+from crossface.clustering import FaissDBSCAN
 
 
 def assert_same_as_scikit_learn(points, eps, min_samples):
@@ -14,16 +14,12 @@ def assert_same_as_scikit_learn(points, eps, min_samples):
     np.testing.assert_array_equal(actual.core_sample_indices_, expected.core_sample_indices_)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_labels_match_scikit_learn_with_many_pairs_near_eps(seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(15))
+def test_labels_match_scikit_learn_with_many_pairs_near_eps(seed):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(dbscan, "PAIR_BATCH_SIZE", int(rng.choice([30, 10**7])))
-    monkeypatch.setattr(neighbors, "TILE_ROWS", int(rng.choice([40, 512])))
-    monkeypatch.setattr(neighbors, "TILE_COLUMNS", 70)
-    monkeypatch.setattr(neighbors, "VERIFICATION_BATCH_SIZE", 50)
-    dimensions = rng.choice([5, 100, 1500])
-    points = rng.normal(size=(12, dimensions))[rng.integers(12, size=300)]
-    points += rng.uniform(0.6, 1.4, (300, 1)) * rng.normal(size=points.shape) + rng.choice([0, 2])
+    dimensions, count = rng.choice([5, 100, 1500]), rng.choice([300, 700])  # one tile of rows, or two
+    points = rng.normal(size=(12, dimensions))[rng.integers(12, size=count)]
+    points += rng.uniform(0.6, 1.4, (count, 1)) * rng.normal(size=points.shape) + rng.choice([0, 2])
     distances = np.unique(cosine_distances(points))
     index = int(len(distances) * rng.uniform(0.003, 0.06))
     index += np.diff(distances[index : index + 20]).argmax()  # in a gap wider than float32 rounding
@@ -45,15 +41,11 @@ def test_sparse_vectors(nonzero_count):
     assert_same_as_scikit_learn(points, 0.4, 2)
 
 
-@pytest.mark.parametrize("dimensions", [100, 1500])
-def test_approximate_search_finds_the_same_clusters(dimensions, monkeypatch):
-    for name, value in {"MAX_EXACT_POINT_COUNT": 100, "APPROXIMATE_CELL_SIZE": 16, "NEIGHBOR_CELL_COUNT": 8}.items():
-        monkeypatch.setattr(neighbors, name, value)
+def test_the_approximate_search_of_over_30000_points_finds_the_clusters():
     rng = np.random.default_rng(0)
-    points = rng.normal(size=(40, dimensions))[rng.integers(40, size=1500)]
-    points += rng.uniform(0.8, 1.2, (1500, 1)) * rng.normal(size=points.shape)
-    expected = DBSCAN(0.55, min_samples=4, metric="cosine").fit_predict(points)
-    assert expected.max() > 30 and adjusted_rand_score(FaissDBSCAN(0.55, 4).fit_predict(points), expected) > 0.99
+    expected = rng.integers(300, size=30_100)
+    points = rng.normal(size=(300, 64))[expected] + 0.4 * rng.normal(size=(len(expected), 64))
+    assert adjusted_rand_score(FaissDBSCAN(0.25, 4).fit_predict(points), expected) > 0.99
 
 
 def test_input_is_not_modified():

@@ -57,9 +57,8 @@ class SimulatedCuda(TorchFunctionMode):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_dense_dbscan_matches_scikit_learn(seed, monkeypatch):
+def test_dense_dbscan_matches_scikit_learn(seed):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(dense_search, "MAX_TILE_ELEMENTS", int(rng.choice([1000, 10**6])))
     points = rng.normal(size=(12, 20))[rng.integers(12, size=300)]
     points += rng.uniform(0.6, 1.4, (300, 1)) * rng.normal(size=points.shape)
     distances = np.unique((matrix := cosine_distances(points)).round(9))

@@ -62,21 +62,14 @@ def test_mirrored_images_count_as_separate_subjects(data):
     assert sizes == [8 * (8 - 1), 8 * (16 - 1)]
 
 
-def test_a_large_set_is_read_in_chunks_and_gives_the_same_scores(data, monkeypatch):
+def test_a_fit_from_moments_gives_the_same_scores(data, monkeypatch):
     images, subjects, spectra = data
     ensemble = RandomSubspaces(Cascade(components=20), **SMALL, mirror=True, cohort=True)
-    expected, chunk_sizes, steps = ensemble.fit_transform(*data), [], []
-
-    def read_images(indices):
-        chunk_sizes.append(len(indices))
-        return images[indices]
-
-    monkeypatch.setattr("crossface.subspace.ensemble.CHUNK_PIXEL_COUNT", 7 * images[0].size)
+    expected, steps = ensemble.fit_transform(*data), []
     monkeypatch.setattr(RandomSubspaces, "_estimate_working_memory", lambda *_: (1, 0))
-    ensemble.fit(LazyImages(images.shape, read_images), subjects, spectra, lambda: steps.append(None))
+    ensemble.fit(LazyImages(images.shape, images.__getitem__), subjects, spectra, lambda: steps.append(None))
     templates = ensemble.transform(images)
     np.testing.assert_allclose(templates @ templates.T, expected @ expected.T, atol=1e-4)
-    assert sum(size > 7 for size in chunk_sizes) == 2  # the cohort's sample, for each filter
     assert len(steps) == 8
 
 

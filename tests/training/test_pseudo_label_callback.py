@@ -74,7 +74,7 @@ def test_batch_norm_statistics_can_be_frozen(frozen, build_module, fit_module):
 def test_embeddings_on_disk_train_alike(recipe, request, run, monkeypatch):
     overrides = [*request.getfixturevalue(recipe), "trainer.max_epochs=1", "trainer.precision=32"]
     in_memory = run("train", *overrides)
-    monkeypatch.setattr(embeddings, "MAX_MEMORY_BYTES", 0)
+    monkeypatch.setattr(embeddings, "allocate_embeddings", lambda *shape: embeddings.DiskEmbeddings(*shape[:2]))
     on_disk = run("train", *overrides)
     assert (in_memory / "pseudo_labels.csv").read_text() == (on_disk / "pseudo_labels.csv").read_text()
     pd.testing.assert_frame_equal(*(pd.read_csv(item / "scores/all.csv") for item in (in_memory, on_disk)), atol=0.02)
