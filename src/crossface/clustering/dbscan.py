@@ -81,11 +81,9 @@ def run_dbscan(points: Points, eps: float, min_samples: int) -> tuple[Indices, I
     """
     if get_device(points).type == "cuda":
         return run_dense_dbscan(points, eps, min_samples)
-    search, graph, threshold = (
-        NeighborSearch(points),
-        _NeighborGraph(len(points), min_samples),
-        1 - eps - COSINE_TOLERANCE,
-    )
+    search = NeighborSearch(points)
+    graph = _NeighborGraph(len(points), min_samples)
+    threshold = 1 - eps - COSINE_TOLERANCE
     accept_threshold = search.sketches.offset_cosine(threshold, ACCEPT_DEVIATIONS)
     pass_thresholds = [
         search.sketches.offset_cosine(threshold, deviations)
@@ -146,10 +144,8 @@ class _NeighborGraph:
     """The connected components of the neighbor pairs added so far. A non-core point is its own component."""
 
     def __init__(self, point_count: int, min_samples: int) -> None:
-        self.missing_neighbor_counts, self.component = (
-            np.full(point_count, min_samples - 1),
-            np.arange(point_count, dtype=np.int32),
-        )
+        self.missing_neighbor_counts = np.full(point_count, min_samples - 1)
+        self.component = np.arange(point_count, dtype=np.int32)
         self.noncore_pairs = np.empty((2, 0), np.intp)  # neighbor pairs with a non-core point
 
     def is_disconnected(self, rows: Indices, columns: Indices) -> NDArray[np.bool_]:

@@ -37,10 +37,8 @@ def find_nearest(queries: Points, targets: Tensor, neighbor_count: int) -> tuple
         resources.setTempMemory(GPU_TEMPORARY_BYTES)
         index = faiss.index_cpu_to_gpu(resources, torch.cuda.current_device(), index)
     index.add(targets.numpy())
-    cosines, indices = (
-        np.empty((len(queries), neighbor_count), np.float32),
-        np.empty((len(queries), neighbor_count), np.intp),
-    )
+    cosines = np.empty((len(queries), neighbor_count), np.float32)
+    indices = np.empty((len(queries), neighbor_count), np.intp)
     for rows, block in iter_blocks(queries, QUERY_BLOCK_ELEMENTS):
         cosines[rows], indices[rows] = index.search(block.numpy(), neighbor_count)
     return cosines, indices

@@ -44,11 +44,9 @@ class NeighborSearch:
     """
 
     def __init__(self, points: Points) -> None:
-        self.points, self.exact, self.sketches = (
-            points,
-            len(points) <= MAX_EXACT_POINT_COUNT,
-            Sketches.from_points(points),
-        )
+        self.points = points
+        self.exact = len(points) <= MAX_EXACT_POINT_COUNT
+        self.sketches = Sketches.from_points(points)
         self.order, self.cell_bounds = np.arange(len(points)), np.array([0, len(points)])
         self.vectors = self.sketches.vectors
         if not self.exact or (self.sketches.deviation and len(points) > TILE_ROWS):
@@ -72,10 +70,8 @@ class NeighborSearch:
     def iter_diagonal_tiles(self) -> Iterator[Tile]:
         """Yield the tile within each row group, where neighbors are likeliest. Its diagonal and below are -inf."""
         for start, stop in self._get_group_bounds():
-            rows, estimates = (
-                np.arange(start, stop),
-                compute_inner_products(self.vectors[start:stop], self.vectors[start:stop]),
-            )
+            rows = np.arange(start, stop)
+            estimates = compute_inner_products(self.vectors[start:stop], self.vectors[start:stop])
             yield rows, rows, np.where(rows[:, None] < rows, estimates.numpy(), np.float32(-np.inf))
 
     def iter_off_diagonal_tiles(self) -> Iterator[Tile]:
@@ -171,10 +167,8 @@ def _compute_pair_cosines(points: Points, rows: Indices, columns: Indices) -> Fl
             points.shape[1], len(rows), matrix, row_pointer, matrix, column_pointer, faiss.swig_ptr(products)
         )
         return products * (points.scales[rows] * points.scales[columns]).numpy().ravel()
-    queries, batches = (
-        select_rows(points, left),
-        np.split(right, range(VERIFICATION_BATCH_SIZE, len(right), VERIFICATION_BATCH_SIZE)),
-    )
+    queries = select_rows(points, left)
+    batches = np.split(right, range(VERIFICATION_BATCH_SIZE, len(right), VERIFICATION_BATCH_SIZE))
     return torch.cat([compute_inner_products(select_rows(points, batch), queries) for batch in batches]).numpy()[
         column_indices, row_indices
     ]

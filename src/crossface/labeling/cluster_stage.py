@@ -78,10 +78,8 @@ class ClusterStage:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore a `state_dict`."""
-        self.shares, self.groups = (
-            state_dict["shares"],
-            state_dict["groups"].numpy() if "groups" in state_dict else None,
-        )
+        self.shares = state_dict["shares"]
+        self.groups = state_dict["groups"].numpy() if "groups" in state_dict else None
 
 
 def sort_groups(groups: Indices) -> Indices:

@@ -44,10 +44,8 @@ def build_hierarchy(points: Tensor) -> Iterator[tuple[float, Indices]]:
     while (cosine := cosine * COSINE_DECAY) >= MIN_COSINE:
         if len(active := np.flatnonzero(max_cosines >= cosine)) < 2:
             continue
-        active_labels, merged = (
-            run_dbscan(select_rows(means, active), 1 - cosine, min_samples=1)[0],
-            np.arange(len(means)),
-        )
+        active_labels = run_dbscan(select_rows(means, active), 1 - cosine, min_samples=1)[0]
+        merged = np.arange(len(means))
         merged[active] = active[np.unique(active_labels, return_index=True)[1]][active_labels]
         merged = np.unique(merged, return_inverse=True)[1]
         if merged.max() == 0:

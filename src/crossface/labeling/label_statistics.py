@@ -53,10 +53,8 @@ def compute_label_outcomes(labels: Indices, subjects: Indices) -> tuple[float, f
     Returns:
         The fractions of images that show their cluster's most frequent subject, that show another, and that are noise.
     """
-    correct_count, noise_count = (
-        int(_find_majority_subjects(labels, subjects)["count"].sum()),
-        int(np.sum(labels == NOISE)),
-    )
+    correct_count = int(_find_majority_subjects(labels, subjects)["count"].sum())
+    noise_count = int(np.sum(labels == NOISE))
     return (
         correct_count / len(labels),
         (len(labels) - correct_count - noise_count) / len(labels),

@@ -57,10 +57,8 @@ def _compute_randomized_svd(views: list[View], generator: torch.Generator) -> tu
         sum(row_counts), min(MAX_COMPONENT_COUNT, sum(row_counts), dimension_count), generator=generator
     ).to(get_device(views[0]))
     for iteration in range(POWER_ITERATIONS):
-        axes, basis = (
-            projected.new_zeros(projected.shape[1], dimension_count),
-            torch.linalg.qr(projected).Q if iteration else projected,
-        )
+        axes = projected.new_zeros(projected.shape[1], dimension_count)
+        basis = torch.linalg.qr(projected).Q if iteration else projected
         for view, view_basis in zip(views, basis.split(row_counts), strict=True):
             for rows, block in iter_blocks(view):
                 axes += compute_inner_products(cast_low_precision(view_basis[rows]).T, block.T)

@@ -95,10 +95,8 @@ def _label_images(job: Job, rows: Rows) -> Labeling:
         return Labeling(labeler.annotations.subjects)
     network = cast(NetworkModel, job.initial_models[0])
     crops, spectra = cache_crops(job.dataset, rows, network.crop), job.dataset.table["spectrum"].to_numpy(str)[rows]
-    embeddings, layout = (
-        embed_images(network, crops, rows, spectra, "Labeling"),
-        MapLayout(network.network.map_shapes, True),
-    )
+    embeddings = embed_images(network, crops, rows, spectra, "Labeling")
+    layout = MapLayout(network.network.map_shapes, True)
     images = EmbeddedImages(embeddings, layout, spectra, estimate_yaws(job.dataset.table.iloc[rows]))
     labeling = labeler(images)
     if labeling.identity_count < MIN_IDENTITY_COUNT:

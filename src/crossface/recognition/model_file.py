@@ -109,10 +109,8 @@ def deserialize_model(file: Path, header: Header, tensors: Tensors, device: str)
             header = header | {"head": {"name": name} if "head.level" in tensors else None}
         cohort = CohortProfile.model_validate_json(json.dumps(header["cohort"])) if header.get("cohort") else None
         crop, is_network = CropConfig(**header["crop"]), header["method"] == "mpa"
-        camera, distributions = (
-            Camera.deserialize(header["camera"]),
-            [ImpostorDistribution(**distribution) for distribution in header["tails"]],
-        )
+        camera = Camera.deserialize(header["camera"])
+        distributions = [ImpostorDistribution(**distribution) for distribution in header["tails"]]
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise CrossfaceError(f"{file} is damaged: some weights are NaN or infinite. Copy it again from its run.")
     model = (

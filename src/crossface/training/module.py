@@ -129,10 +129,8 @@ class CrossSpectralModule(LightningModule):
 
         self.network = self.interpolation.trained_network
         loss = create_from_config("loss", read_defaults("loss/cosface")) if loss is None else loss
-        bank, self.layout = (
-            resolve_section(BankConfig, "bank", bank),
-            MapLayout(self.network.map_shapes, template.level),
-        )
+        bank = resolve_section(BankConfig, "bank", bank)
+        self.layout = MapLayout(self.network.map_shapes, template.level)
         self.bank = RegionBank(bank, loss, self.layout) if bank.frontalize else MemoryBank(bank, loss)
         self.objective = Objective(self.bank, losses or {})
         self.augment_config, self.augmentation = resolve_section(AugmentConfig, "augment", augment), augmentation

@@ -100,10 +100,8 @@ def _write_subject(directory: Path, config: DemoConfig, split: str, index: int) 
         frames = _render_frontal_frames(appearance, config, rng, split == "train")
     rows: list[list[object]] = []
     for frame in frames:
-        path, clip = (
-            f"{subject}/{frame.spectrum}{frame.number:03}.png",
-            f"{subject}/{frame.spectrum}-visit{frame.visit}",
-        )
+        path = f"{subject}/{frame.spectrum}{frame.number:03}.png"
+        clip = f"{subject}/{frame.spectrum}-visit{frame.visit}"
         frame.image.save(directory / path, compress_level=1)
         rows.append([path, frame.spectrum, subject, split, frame.condition, clip, *frame.landmarks.ravel()])
     return rows

@@ -157,9 +157,7 @@ def _score_pairs(
     for spectrum in np.unique(images.spectra):
         rows = np.flatnonzero(images.spectra == spectrum)
         templates[rows] = head(images.embeddings[rows], spectrum).numpy()
-    views, is_visible = (
-        assign_views(head.turn_probe, images.embeddings, head.layout, images.spectra),
-        images.spectra == VISIBLE,
-    )
+    views = assign_views(head.turn_probe, images.embeddings, head.layout, images.spectra)
+    is_visible = images.spectra == VISIBLE
     is_genuine, is_same_view = (values[is_visible, None] == values[~is_visible] for values in (images.labels, views))
     return templates[is_visible] @ templates[~is_visible].T, is_genuine, is_same_view
