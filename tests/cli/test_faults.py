@@ -142,5 +142,5 @@ def test_without_a_network_it_says_where_to_get_the_weights(refusal, small, monk
         raise ConnectionError("Name or service not known")
 
     monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", raise_connection_error)
-    message = refusal("train", *small)
+    message = refusal("train", *small, "backbone=resnet18")  # the default one is already in memory
     assert "Name or service not known" in message and "backbone.weights=FILE" in message
